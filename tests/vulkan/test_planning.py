@@ -100,11 +100,11 @@ def test_bindings_overlap_if_they_share_any_vector():
     assert Binding(None, 0, 4).may_overlap(Binding(None, 1, 4, width=1))
 
 
-@pytest.mark.parametrize("obstacle", ["overhang", "stride", "mean", "swish", "second reader"])
+@pytest.mark.parametrize("obstacle", ["overhang", "stride", "mean", "swish", "leaky", "second reader"])
 def test_a_pooling_that_cannot_be_taken_along_is_a_step_of_its_own(obstacle):
     g = Drawing()
     y = g.conv(g.input("x", (8, 7, 7)), 8)
-    y = g.add(ops.Activation("swish" if obstacle == "swish" else "relu"), y)
+    y = g.add(ops.Activation(obstacle, -0.1) if obstacle in ("swish", "leaky") else ops.Activation("relu"), y)
     stride, pad = 1 if obstacle == "stride" else 2, int(obstacle == "overhang")
     window = ops.Window((2, 2), (stride, stride), (0, 0, pad, pad))
     g.add(ops.Pool("mean" if obstacle == "mean" else "max", window), y)

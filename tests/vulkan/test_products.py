@@ -51,7 +51,8 @@ HALVING = ops.Pool("max", ops.Window((2, 2), (2, 2)))
 def test_a_convolution_takes_a_halving_max_pooling_along(gpu, monkeypatch, mode):
     g = Drawing()
     g.add(HALVING, g.add(ops.Activation("leaky", 0.1), g.conv(g.input("odd", (5, 11, 7)), 13, 3)))
-    assert len(check(g.leaves(), gpu, monkeypatch, mode).steps) == 1
+    g.add(HALVING, g.add(ops.Activation("sigmoid"), g.conv(g.input("even", (3, 4, 6)), 5, 1)))
+    assert len(check(g.leaves(), gpu, monkeypatch, mode).steps) == 2
 
 
 @pytest.mark.slow

@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from netlap_engine import ops
-from netlap_engine.graph import Graph, Node, Op
+from netlap_engine.graph import Graph, Node
 from netlap_engine.passes.merge import merge_pairs
+from netlap_engine.passes.pooling import HALVING, may_pool_first
 from netlap_engine.weights import Array, Shape, Weight
-
-HALVING = ops.Pool("max", ops.Window((2, 2), (2, 2)))
 
 
 @dataclass(frozen=True)
@@ -31,25 +30,9 @@ class PooledConv(ops.Conv):
 
 def fuse_pooling(graph: Graph) -> Graph:
     def fuse(producer: Node, node: Node) -> Node | None:
-        conv, pool, epilogue = producer.op, node.op, producer.epilogue
-        if type(conv) is not ops.Conv or not isinstance(pool, ops.Pool) or epilogue.residual is not None:
-            return None
-        # Padding after the last row or column is fine as long as no window reaches it.
-        unpadded = replace(pool.window, pads=(*pool.window.pads[:2], 0, 0))
-        halves = graph.shape(node.name)[-2:] == tuple(size // 2 for size in graph.shape(producer.name)[-2:])
-        if ops.Pool(pool.kind, unpadded) != HALVING or not halves:
-            return None
-        if not (_keeps_order(epilogue.activation) and _keeps_order(epilogue.final)):
+        conv = producer.op
+        if not isinstance(conv, ops.Conv) or not may_pool_first(graph, producer, node):
             return None
         return replace(producer, op=PooledConv(conv.filters, conv.window, conv.groups))
 
     return merge_pairs(graph, fuse)
-
-
-def _keeps_order(activation: Op | None) -> bool:
-    """Whether the largest value is still the largest afterwards, so that pooling may come first."""
-    if not isinstance(activation, ops.Activation):
-        return True
-    return activation.kind in ("relu", "clip", "sigmoid", "tanh") or (
-        activation.kind == "leaky" and activation.alpha >= 0
-    )

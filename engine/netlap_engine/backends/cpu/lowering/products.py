@@ -13,10 +13,11 @@ from netlap_engine.backends.cpu.kernels.winograd import Patches, Winograd, Winog
 from netlap_engine.backends.cpu.lowering import costs, reductions
 from netlap_engine.backends.cpu.lowering.elementwise import apply, as_pixels, rearranged
 from netlap_engine.backends.cpu.lowering.plan import Plan
-from netlap_engine.backends.cpu.lowering.pooled import HALVING, PooledConv
+from netlap_engine.backends.cpu.lowering.pooled import PooledConv
 from netlap_engine.backends.cpu.views import Buffer, View, channels_last
 from netlap_engine.backends.rounding import ceil_div, round_up
 from netlap_engine.graph import Node
+from netlap_engine.passes.pooling import HALVING
 from netlap_engine.weights import Weight
 
 STEM_CHANNELS = 4  # with no more, a gather would copy a few values at a time

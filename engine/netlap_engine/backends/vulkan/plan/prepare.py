@@ -7,6 +7,7 @@ from netlap_engine import ops
 from netlap_engine.backends.vulkan.plan.builder import Builder
 from netlap_engine.backends.vulkan.plan.layout import View
 from netlap_engine.graph import Graph, Node, Op, Tensor
+from netlap_engine.passes.pooling import may_pool_first
 from netlap_engine.weights import Shape
 
 
@@ -55,33 +56,16 @@ def poolings_taken_along(graph: Graph) -> dict[str, Node]:
     readers = graph.readers()
     found = {}
     for node in graph.nodes:
-        op, epilogue, its_readers = node.op, node.epilogue, readers.get(node.name, ())
+        its_readers = readers.get(node.name, ())
         if (
-            isinstance(op, ops.Conv)
-            and op.groups == 1
-            and epilogue.residual is None
-            and all(map(_never_falls, (epilogue.activation, epilogue.final)))
+            isinstance(node.op, ops.Conv)
+            and node.op.groups == 1
             and node.name not in graph.outputs
             and len(its_readers) == 1
-            and _halves(graph, its_readers[0])
+            and may_pool_first(graph, node, its_readers[0])
         ):
             found[node.name] = its_readers[0]
     return found
-
-
-def _never_falls(activation: Op | None) -> bool:
-    if not isinstance(activation, ops.Activation):
-        return activation is None
-    return activation.kind in ("relu", "clip") or (activation.kind == "leaky" and activation.alpha >= 0)
-
-
-def _halves(graph: Graph, node: Node) -> bool:
-    """Whether it takes the maximum of 2x2 windows that lie side by side, all within the image."""
-    if not isinstance(node.op, ops.Pool) or node.op.kind != "max":
-        return False
-    window, (height, width) = node.op.window, graph.shape(node.inputs[0])[-2:]
-    is_plain = replace(window, pads=(*window.pads[:2], 0, 0)) == ops.Window((2, 2), (2, 2))
-    return is_plain and graph.shape(node.name)[-2:] == (height // 2, width // 2)
 
 
 def wanted_axes(graph: Graph) -> dict[str, int]:
