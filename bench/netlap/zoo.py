@@ -1,6 +1,5 @@
 """The networks that ship with netlap, and what a MODEL argument means."""
 
-import difflib
 import json
 import os
 from collections.abc import Iterable
@@ -8,12 +7,13 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from netlap_engine.errors import UsageError
+from netlap_engine.errors import UsageError, nearest
 
 # In a checkout this is a link to the top-level folder; a wheel holds the files themselves.
 _FOLDER = (Path(__file__).parent / "zoo_configs").resolve()
 _WEIGHTS_SUFFIXES = {".cfg": ".weights", ".param": ".bin", ".param.bin": ".bin"}
 _MODEL_SUFFIXES = (*_WEIGHTS_SUFFIXES, ".onnx")
+_SEE_THE_LIST = "`netlap zoo` lists the models"
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def path(name: str) -> Path:
     """The file of a zoo model, given as NAME or GROUP/NAME."""
     model = _zoo_model(name)
     if model is None:
-        raise UsageError(f"the zoo has no model {name!r}; {_hint(name, _names())}")
+        raise UsageError(f"the zoo has no model {name!r}{nearest(name, _names(), _SEE_THE_LIST)}")
     return model.path
 
 
@@ -49,6 +49,15 @@ def resolve(models: Iterable[str]) -> list[Model]:
         for model in _expand(text):
             found.setdefault((model.name, model.path.resolve()), model)
     return list(found.values())
+
+
+def ambiguities(models: Iterable[str]) -> list[str]:
+    """A note for each of these that is taken as a group, though one of its networks has the same name."""
+    return [
+        f"{text!r} is the group of {len(members)} networks; for the network of that name, write {text}/{text}"
+        for text in dict.fromkeys(models)
+        if text in (members := _index().get(text, {}))
+    ]
 
 
 @cache
@@ -101,10 +110,5 @@ def _describe_missing(text: str, file: Path) -> str:
     if (folder and folder not in _index()) or name.lower().endswith(_MODEL_SUFFIXES):
         in_zoo = f"; for the zoo's model, write {file.stem!r}" if file.stem in _names() else ""
         return f"there is no file {text!r}{in_zoo}"
-    return f"{text!r} is not a zoo model, a group or a file; {_hint(name, [*_names(), *_index()])}"
-
-
-def _hint(name: str, known: Iterable[str]) -> str:
-    by_lower_case = {candidate.lower(): candidate for candidate in known}
-    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
-    return f"did you mean {by_lower_case[nearest[0]]!r}?" if nearest else "`netlap zoo` lists the models"
+    hint = nearest(name, [*_names(), *_index()], _SEE_THE_LIST)
+    return f"{text!r} is not a zoo model, a group or a file{hint}"

@@ -3,6 +3,9 @@
 import contextlib
 import hashlib
 import os
+import random
+import re
+import stat
 import tempfile
 import warnings
 from pathlib import Path
@@ -11,7 +14,13 @@ import platformdirs
 
 from netlap_engine.errors import NetlapWarning
 
+MAX_SECTION_BYTES = 256 << 20
+
 _DIGEST_BYTES = 32
+_BLOCK_BYTES = 4096  # the least that an entry takes on disk
+_SLACK = 1 / 16  # of the limit: what is written, on average, between two looks at a section's size
+_OUR_NAMES = re.compile(r"[0-9a-f]{40}(\w+\.part)?")  # NETLAP_CACHE_DIR may hold other files too
+_chance = random.SystemRandom()  # whatever seed the caller has set
 
 
 def cache_folder() -> Path:
@@ -20,10 +29,16 @@ def cache_folder() -> Path:
 
 def read(section: str, key: str) -> bytes | None:
     """What `write` stored, or None if it is missing, unreadable or damaged."""
+    path = _path(section, key)
     try:
-        stored = _path(section, key).read_bytes()
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_SECTION_BYTES:
+            return None
+        stored = path.read_bytes()
     except OSError:
         return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # pruning goes by this, since many file systems keep no time of access
     data = stored[_DIGEST_BYTES:]
     return data if stored[:_DIGEST_BYTES] == _digest(key, data) else None
 
@@ -33,7 +48,10 @@ def write(section: str, key: str, data: bytes) -> None:
     temporary = None
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        descriptor, temporary = tempfile.mkstemp(dir=path.parent, suffix=".part")
+        # By chance, since listing a full section takes longer than a load, and most processes write little.
+        if _chance.random() * _SLACK * MAX_SECTION_BYTES < _on_disk(len(data)):
+            _prune(path.parent)
+        descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=path.name, suffix=".part")
         with os.fdopen(descriptor, "wb") as file:
             file.write(_digest(key, data) + data)
         Path(temporary).replace(path)
@@ -47,6 +65,26 @@ def write(section: str, key: str, data: bytes) -> None:
             NetlapWarning,
             stacklevel=1,
         )
+
+
+def _prune(folder: Path) -> None:
+    """Keep the most recently used entries, and leave room for what is written until the next look."""
+    entries = []
+    for path in folder.iterdir():
+        if _OUR_NAMES.fullmatch(path.name):
+            with contextlib.suppress(OSError):  # another process may be pruning too
+                status = path.stat()
+                entries.append((status.st_mtime_ns, _on_disk(status.st_size), path))
+    room = MAX_SECTION_BYTES * (1 - 4 * _SLACK)
+    for _, size, path in sorted(entries, reverse=True):
+        room -= size
+        if room < 0:
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+
+def _on_disk(size: int) -> int:
+    return (size // _BLOCK_BYTES + 1) * _BLOCK_BYTES
 
 
 def _path(section: str, key: str) -> Path:

@@ -7,13 +7,14 @@ MAX_CPUS = 8192
 """The most CPUs Linux can be built for. It keeps a slip such as 0-99999999999 from filling the memory."""
 
 _HEX_MASK = re.compile(r"0x([0-9a-f]+(?:,[0-9a-f]{8})*)", re.IGNORECASE)
-_RANGE = re.compile(r"([0-9]+)(?:\s*-\s*([0-9]+)(?::([0-9]+))?)?")
+_RANGE = re.compile(r"([0-9]{1,20})(?:\s*-\s*([0-9]{1,20})(?::([0-9]{1,20}))?)?")
 
 
 def parse_cpus(text: str) -> tuple[int, ...]:
     """The CPUs of `4,5`, `0-3`, `0-7:2` or `0x30`, in ascending order. A ValueError says what is wrong."""
     if hexadecimal := _HEX_MASK.fullmatch(text.strip()):
         bits = int(hexadecimal[1].replace(",", ""), 16)
+        _require_possible(bits.bit_length() - 1)
         return tuple(cpu for cpu in range(bits.bit_length()) if bits >> cpu & 1)
     if not text.strip():
         return ()
@@ -29,9 +30,13 @@ def _parse_range(piece: str) -> range:
         raise ValueError(f"the range {piece} runs backwards")
     if step == 0:
         raise ValueError(f"the range {piece} has a step of 0")
-    if last >= MAX_CPUS:
-        raise ValueError(f"there is no CPU {last}")
+    _require_possible(last)
     return range(first, last + 1, step)
+
+
+def _require_possible(cpu: int) -> None:
+    if cpu >= MAX_CPUS:
+        raise ValueError(f"there is no CPU {cpu}")
 
 
 def format_cpus(cpus: Iterable[int]) -> str:

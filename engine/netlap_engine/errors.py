@@ -36,9 +36,12 @@ class NetlapWarning(UserWarning):
     """Something was accepted that may not be what its author meant."""
 
 
-def nearest(name: str, valid: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the closest valid one, or else the first few."""
+def nearest(name: str, valid: Iterable[str], otherwise: str = "") -> str:
+    """The end of a message about an unknown name: the closest valid one, `otherwise`, or the first few."""
     names = list(valid)
-    if close := difflib.get_close_matches(str(name), names, n=1):
-        return f"; did you mean {close[0]!r}?"
+    by_lower_case = {each.lower(): each for each in names}
+    if close := difflib.get_close_matches(str(name)[:200].strip().lower(), by_lower_case, n=1):
+        return f"; did you mean {by_lower_case[close[0]]!r}?"
+    if otherwise:
+        return f"; {otherwise}"
     return f"; choose from {', '.join(names[:8])}{', ...' if len(names) > 8 else ''}"

@@ -9,6 +9,7 @@ import netlap_engine
 from netlap import zoo
 from netlap.zoo import Model
 from netlap_engine.errors import UsageError
+from tests.bench.harness import netlap
 
 ROOT = Path(__file__).resolve().parents[2]
 DARKNET = zoo.groups()["darknet"]
@@ -64,6 +65,12 @@ def test_groups_expand_in_order_and_nothing_comes_twice():
 def test_the_network_called_darknet_is_reached_through_its_group():
     assert zoo.path("darknet").name == "darknet.cfg"
     assert zoo.resolve(["darknet/darknet"]) == [Model("darknet", zoo.path("darknet"), None, in_zoo=True)]
+
+
+def test_whoever_names_the_darknet_group_is_told_how_to_name_the_network(capsys):
+    told = "'darknet' is the group of 22 networks; for the network of that name, write darknet/darknet"
+    assert zoo.ambiguities(["ncnn", "darknet/darknet", "cifar"]) == []
+    assert told in netlap(capsys, "run", "darknet", "--threads", "1", "--dry-run")[2]
 
 
 @pytest.mark.parametrize(

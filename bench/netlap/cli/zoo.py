@@ -1,13 +1,13 @@
 """`netlap zoo`."""
 
-from netlap.cli.console import print_table
+from netlap.cli.console import print_table, say
 
 
 def zoo() -> None:
     """List the networks that ship with netlap."""
     import netlap_engine
     from netlap.models import describe_shapes, layer_costs
-    from netlap.zoo import groups, resolve
+    from netlap.zoo import ambiguities, groups, resolve
 
     rows = []
     for group in groups():
@@ -26,3 +26,5 @@ def zoo() -> None:
             )
     header = ("model", "group", "input", "layers", "parameters", "BFLOPs")
     print_table(header, rows, right=header[3:])
+    for note in ambiguities(groups()):
+        say(f"note: to `netlap run`, {note}")

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from netlap import models
+from netlap import models, zoo
 from netlap.measure import engines, subjects
 from netlap.measure.planned import Planned, is_gpu
 from netlap.measure.seats import Seat, default_seats, fast_mask, seat_of
@@ -14,6 +14,7 @@ from netlap.system import fingerprint
 from netlap_engine import Gpu, GpuSurvey, Topology, UsageError, find_gpus
 
 MAX_CELLS = 100_000
+MAX_ROUNDS = 1_000_000  # of all cells together
 
 
 @dataclass
@@ -24,7 +25,7 @@ class Plan:
 
 def make_plan(sweep: Sweep, topology: Topology, survey: Callable[[], GpuSurvey] = find_gpus) -> Plan:
     """Engines vary fastest, so that those being compared run side by side."""
-    plan = Plan(notes=fingerprint.caveats())
+    plan = Plan(notes=[*fingerprint.caveats(), *zoo.ambiguities(sweep.models)])
     for name in sweep.engine:
         engines.find(name)
     found = subjects.with_distinct_names(models.several(sweep.models, sweep.weights))
@@ -40,6 +41,8 @@ def make_plan(sweep: Sweep, topology: Topology, survey: Callable[[], GpuSurvey] 
     )
     if (count := math.prod(len(axis) or 1 for axis in axes)) > MAX_CELLS:
         raise UsageError(f"the sweep has {count:,} cells, over the limit of {MAX_CELLS:,}")
+    if (count := count * sweep.round_count) > MAX_ROUNDS:
+        raise UsageError(f"the sweep has {count:,} rounds in all, over the limit of {MAX_ROUNDS:,}")
 
     places = list(_places(sweep, topology, survey, plan.notes))
     if sweep.tune and not any(is_gpu(device) for device, _, _ in places):

@@ -1,6 +1,5 @@
 """`--where`: choosing results by the columns of `read_results`."""
 
-import difflib
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -11,6 +10,7 @@ from netlap.report.words import listed
 from netlap.results.frames import results_frame
 from netlap.results.summary import Result
 from netlap_engine import UsageError
+from netlap_engine.errors import nearest
 
 _CONDITION = re.compile(r"\s*(\w+)\s*(!?=)=?(.*)", re.DOTALL)
 
@@ -39,9 +39,7 @@ def _parse(condition: str, columns: Sequence[str]) -> tuple[str, bool, str]:
             f"--where takes COLUMN=VALUE or COLUMN!=VALUE, such as model=resnet*, not {condition!r}"
         )
     if match[1] not in columns:
-        nearest = difflib.get_close_matches(match[1], columns, n=1)
-        hint = f"did you mean {nearest[0]!r}?" if nearest else f"there are {listed(columns, most=10)}"
-        raise UsageError(f"--where {condition}: there is no column {match[1]!r}; {hint}")
+        raise UsageError(f"--where {condition}: there is no column {match[1]!r}{nearest(match[1], columns)}")
     return match[1], match[2] == "=", match[3]
 
 

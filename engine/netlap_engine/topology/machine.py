@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from netlap_engine.cpulist import format_cpus, parse_cpus
-from netlap_engine.errors import UsageError
+from netlap_engine.errors import UsageError, nearest
 
 Tier = Literal["prime", "big", "little"]
 
@@ -79,7 +79,8 @@ class Topology:
         try:
             cpus = parse_cpus(text)
         except ValueError as error:
-            raise UsageError(_describe_bad_mask(text, str(error))) from None
+            hint = nearest(text, _TIERS_OF_MASK, _MASK_FORMS)
+            raise UsageError(f"bad CPU mask {text!r}: {error}{hint}") from None
         if not cpus:
             raise UsageError(f"CPU mask {text!r} names no CPU; {_MASK_FORMS}")
         if outside := set(cpus).difference(self.allowed):
@@ -160,11 +161,3 @@ class Topology:
 
 def _slowness(cpu: Cpu) -> tuple[int, ...]:
     return _TIERS_OF_MASK["all"].index(cpu.tier), -(cpu.capacity or 0), -(cpu.max_mhz or 0), cpu.index
-
-
-def _describe_bad_mask(text: str, problem: str) -> str:
-    import difflib  # only errors need it, and this package is imported at every start
-
-    if nearest := difflib.get_close_matches(text.strip().lower(), _TIERS_OF_MASK, n=1):
-        return f"unknown CPU mask {text!r}; did you mean {nearest[0]!r}?"
-    return f"bad CPU mask {text!r}: {problem}; {_MASK_FORMS}"

@@ -2,7 +2,7 @@
 
 import re
 
-from netlap_engine import format_cpus
+from netlap_engine.cpulist import format_cpus, parse_cpus
 
 _PROMPTS = (
     re.compile(r"[\s>]*(?:\([^)]*\) )?(?:\d+\|)?\[?[\w.-]+@([\w.-]+)[: ][^$#%]*[$#%]"),  # pi@host:~ $
@@ -15,7 +15,6 @@ _COMMAND = re.compile(
 _MODEL = re.compile(r"\bparam=(\S+)")
 _SHAPES = re.compile(r"\bshape=['\"]?((?:\[\d[\d, ]*\],? ?)+)")
 _TASKSET = re.compile(r"\btaskset((?:\s+-[-\w]+)*)\s+([0-9a-fA-Fx,:-]+)\s+(\S+)")
-_SPAN = re.compile(r"(\d{1,4})(?:-(\d{1,4})(?::([1-9]\d{0,3}))?)?")
 _JOB = re.compile(r"\s*\[\d+\] (\d+)\s*$")
 _ANSWER = re.compile(r"pid (\d+)'s new affinity (list|mask): ([0-9a-fA-F,:-]+)")
 _REFUSAL = re.compile(r"\btaskset: |failed to set pid")
@@ -81,10 +80,7 @@ def _has(options: list[str], letter: str, name: str) -> bool:
 
 def _mask(text: str, is_list: bool) -> str | None:
     """In the form that a measured cell has. To taskset, a mask without -c is hexadecimal."""
-    if not is_list:
-        digits = text.removeprefix("0x").replace(",", "")
-        bits = int(digits, 16) if re.fullmatch("[0-9a-fA-F]+", digits) else 0
-        return format_cpus(cpu for cpu in range(bits.bit_length()) if bits >> cpu & 1) or None
-    spans = [match for piece in text.split(",") if (match := _SPAN.fullmatch(piece))]
-    ranges = [range(int(span[1]), int(span[2] or span[1]) + 1, int(span[3] or 1)) for span in spans]
-    return format_cpus(cpu for cpus in ranges for cpu in cpus) or None
+    try:
+        return format_cpus(parse_cpus(text if is_list else "0x" + text.removeprefix("0x"))) or None
+    except ValueError:  # taskset refuses it too
+        return None

@@ -1,0 +1,41 @@
+"""The disk cache's size. Damage and sharing are tested with the back ends that use it."""
+
+import os
+
+import pytest
+
+from netlap_engine import cache
+
+ENTRY = bytes(4000)
+
+
+@pytest.fixture
+def section(tmp_path, monkeypatch):
+    """With room for 16 entries, so that every write looks at its size."""
+    monkeypatch.setenv("NETLAP_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "MAX_SECTION_BYTES", 16 * 4096)
+    (tmp_path / "code").mkdir()
+    return tmp_path / "code"
+
+
+def test_a_full_section_drops_what_was_used_longest_ago_and_no_file_of_another_kind(section):
+    (section / "notes.txt").write_bytes(ENTRY * 20)
+    for index in range(40):
+        cache.write("code", str(index), ENTRY)
+        for path in section.iterdir():  # a second passes
+            os.utime(path, (0, path.stat().st_mtime - 1))
+        assert cache.read("code", "0") == ENTRY
+        assert len(list(section.iterdir())) <= 16
+    kept = [index for index in range(40) if cache.read("code", str(index))]
+    assert kept == [0, *range(28, 40)]
+    assert (section / "notes.txt").exists()
+
+
+def test_an_entry_that_is_no_file_is_a_miss_and_is_replaced(section):
+    cache.write("code", "key", ENTRY)
+    (entry,) = section.iterdir()
+    entry.unlink()
+    os.mkfifo(entry)
+    assert cache.read("code", "key") is None
+    cache.write("code", "key", ENTRY)
+    assert cache.read("code", "key") == ENTRY
