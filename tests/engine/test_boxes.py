@@ -39,22 +39,52 @@ def test_every_kind_of_head_gives_darknets_candidates(shared, tmp_path, name):
     assert abs(found[0, 1] - expected[:, 1].max()) < 1e-4
 
 
-def test_suppression_in_blocks_equals_the_plain_greedy_rule():
-    random = np.random.default_rng(0)
+def plain_greedy_rule(rows, limit, power, in_classes):
+    kept = rows[:0]
+    for row in boxes.best_first(rows):
+        rivals = (kept[kept[:, 0] == row[0]] if in_classes else kept).astype(float)
+        starts, ends = rivals[:, 2:4], rivals[:, 4:]
+        shared = np.maximum(np.minimum(ends, row[4:]) - np.maximum(starts, row[2:4]), 0).prod(1)
+        overlaps = shared / ((ends - starts).prod(1) + np.prod(row[4:] - row[2:4]) - shared)
+        if power:
+            distances = (((starts + ends - row[2:4] - row[4:]) / 2) ** 2).sum(1)
+            diagonals = ((np.maximum(ends, row[4:]) - np.minimum(starts, row[2:4])) ** 2).sum(1)
+            overlaps -= (distances / diagonals) ** power
+        if not (overlaps > limit).any():
+            kept = np.vstack([kept, row])
+    return kept
+
+
+@pytest.mark.parametrize("in_classes", [False, True])
+@pytest.mark.parametrize(
+    ("limit", "power", "extent"),
+    [(0.1, None, 1), (0.45, None, 1), (0.45, 0.6, 1), (0, None, 1), (0.3, None, 9)],
+)
+def test_suppression_equals_the_plain_greedy_rule(limit, power, extent, in_classes):
+    """With more boxes in a class than are settled at once, and at `extent` 9 mostly outside the picture."""
+    random, count = np.random.default_rng(0), 1300
+    centres, sizes = random.random((count, 2)) - 0.1, np.exp(random.normal(-2, 0.7, (count, 2)))
     rows = boxes.from_centres(
-        np.zeros(700), random.random(700), random.random((700, 2)), random.random((700, 2)) / 3
+        random.integers(0, 2, count), random.random(count), *extent * np.array([centres, sizes])
+    )
+    kept = plain_greedy_rule(rows, limit, power, in_classes)
+    assert 20 < len(kept) < count - 100
+    assert np.array_equal(
+        (boxes.suppress_in_classes if in_classes else boxes.suppress)(rows, limit, power), kept
     )
 
-    def overlap(a, b):
-        shared = np.prod(np.maximum(np.minimum(a[4:], b[4:]) - np.maximum(a[2:4], b[2:4]), 0))
-        return shared / (np.prod(a[4:] - a[2:4]) + np.prod(b[4:] - b[2:4]) - shared)
 
-    kept = []
-    for row in boxes.best_first(rows):
-        if not any(overlap(row, better) > 0.1 for better in kept):
-            kept.append(row)
-    assert 50 < len(kept) < 400
-    assert np.array_equal(boxes.suppress(rows, 0.1), kept)
+def test_a_hidden_box_hides_nothing_however_long_the_chain():
+    steps = np.arange(600)
+    centres = np.column_stack([steps / 600, np.full(600, 0.5)])
+    rows = boxes.from_centres(np.zeros(600), 1 - steps / 600, centres, np.full((600, 2), 3 / 600))
+    assert np.array_equal(boxes.suppress(rows, 0.4), rows[::2])
+
+
+def test_empty_and_infinite_boxes_neither_hide_nor_are_hidden():
+    corners = [[0, 0, 1, 1], [0.5, 0.5, 0.5, 0.5], [-np.inf, 0, np.inf, 1], [np.nan] * 4, [0, 0, 1, 0.9]]
+    rows = np.float32(np.column_stack([np.zeros(5), [0.6, 0.9, 0.8, 0.7, 0.5], corners]))
+    assert np.array_equal(boxes.suppress(rows, 0.45), rows[[1, 2, 3, 0]], equal_nan=True)
 
 
 def table_graph(*shape):

@@ -6,9 +6,8 @@ Corners are fractions of the network's input.
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from netlap_engine.ops.suppression import survivors
 from netlap_engine.weights import Array
-
-_BLOCK = 64  # boxes compared at once; empirical: their overlaps with thousands of others stay in cache
 
 
 def from_centres(classes: ArrayLike, scores: ArrayLike, centres: ArrayLike, sizes: ArrayLike) -> Array:
@@ -39,12 +38,7 @@ def from_yolo_v1(values: Array, classes: int, side: int, squared: bool, threshol
 
 
 def best_first(rows: Array) -> Array:
-    return rows[np.argsort(-rows[:, 1], kind="stable")]
-
-
-def suppress_in_classes(rows: Array, overlap: float, distance_power: float | None = None) -> Array:
-    kept = [suppress(rows[rows[:, 0] == kind], overlap, distance_power) for kind in np.unique(rows[:, 0])]
-    return best_first(np.concatenate(kept)) if kept else rows
+    return rows.take(np.argsort(-rows[:, 1], kind="stable"), 0)
 
 
 def suppress(rows: Array, overlap: float, distance_power: float | None = None) -> Array:
@@ -52,37 +46,18 @@ def suppress(rows: Array, overlap: float, distance_power: float | None = None) -
 
     With `distance_power`, that power of (centres' distance / enclosing diagonal)^2 is subtracted first.
     """
-    rows = best_first(rows)
-    if overlap >= 1:
-        return rows
-    overlap = max(overlap, 0)
-    waiting, corners, kept = np.arange(len(rows)), np.ascontiguousarray(rows[:, 2:].T), []
-    with np.errstate(all="ignore"):  # empty and infinite boxes give NaN, which exceeds no limit
-        while len(waiting):
-            block = corners[:, :_BLOCK]
-            hides = np.triu(_hides(block, block, overlap, distance_power), 1)
-            alive = np.ones(block.shape[1], bool)
-            for index in np.flatnonzero(hides.any(1)):
-                if alive[index]:
-                    alive &= ~hides[index]
-            kept.append(waiting[:_BLOCK][alive])
-            left = ~_hides(block[:, alive], corners[:, _BLOCK:], overlap, distance_power).any(0)
-            waiting, corners = waiting[_BLOCK:][left], corners[:, _BLOCK:].compress(left, 1)
-    return rows[np.concatenate(kept)] if kept else rows
+    return _surviving(best_first(rows), np.zeros(len(rows), np.float32), overlap, distance_power)
 
 
-def _hides(first: Array, b: Array, overlap: float, distance_power: float | None) -> NDArray[np.bool_]:
-    """For each column of (left, top, right, bottom) in `first` and each in `b`, whether they overlap more."""
-    a = first[:, :, None]
-    shared, height = np.minimum(a[2], b[2]), np.minimum(a[3], b[3])
-    shared -= np.maximum(a[0], b[0])
-    height -= np.maximum(a[1], b[1])
-    shared *= np.maximum(height, 0, out=height)  # negative, or 0, if they do not meet
-    areas = [(box[2] - box[0]) * (box[3] - box[1]) for box in (a, b)]
-    if distance_power is None:  # shared / (a + b - shared) > overlap, in fewer passes
-        share = np.float32(overlap / (1 + overlap))
-        shared -= share * areas[0]
-        return np.asarray(shared > share * areas[1])
-    distance = sum(((a[i] + a[i + 2] - b[i] - b[i + 2]) / 2) ** 2 for i in (0, 1))
-    diagonal = sum((np.maximum(a[i + 2], b[i + 2]) - np.minimum(a[i], b[i])) ** 2 for i in (0, 1))
-    return np.asarray(shared / (sum(areas) - shared) - (distance / diagonal) ** distance_power > overlap)
+def suppress_in_classes(
+    rows: Array, overlap: float, distance_power: float | None = None, most: int | None = None
+) -> Array:
+    """The same, where a box hides only those of its class, and only the `most` best of a class take part."""
+    rows = rows.take(np.lexsort((-rows[:, 1], rows[:, 0])), 0)
+    if most is not None:
+        rows = rows.compress(np.arange(len(rows)) - np.searchsorted(rows[:, 0], rows[:, 0]) < most, 0)
+    return best_first(_surviving(rows, rows[:, 0], overlap, distance_power))
+
+
+def _surviving(rows: Array, groups: Array, overlap: float, distance_power: float | None) -> Array:
+    return rows.compress(survivors(np.ascontiguousarray(rows[:, 2:].T), groups, overlap, distance_power), 0)

@@ -53,17 +53,15 @@ class SsdDetection(Detection):
         return (min(self.most, self.classes * priors), 6)
 
     def find(self, inputs: Sequence[Array]) -> Array:
-        scores = inputs[1].reshape(-1, self.classes)[:, 1:]
-        priors, variances = inputs[2].reshape(2, -1, 4)
-        offsets, sizes = inputs[0].reshape(-1, 4) * variances, priors[:, 2:] - priors[:, :2]
+        scores = inputs[1].reshape(-1, self.classes)
+        likely = scores > self.threshold
+        likely[:, 0] = False
+        box, label = np.divmod(np.flatnonzero(likely), self.classes)
+        priors, variances = inputs[2].reshape(2, -1, 4).take(box, 1)
+        offsets, sizes = inputs[0].reshape(-1, 4).take(box, 0) * variances, priors[:, 2:] - priors[:, :2]
         centres = (priors[:, :2] + priors[:, 2:]) / 2 + offsets[:, :2] * sizes
-        sizes = np.exp(offsets[:, 2:]) * sizes
-        kept = [np.empty((0, 6), np.float32)]
-        for kind in np.flatnonzero((scores > self.threshold).any(0)):
-            (box,) = np.nonzero(scores[:, kind] > self.threshold)
-            rows = boxes.from_centres(np.full(len(box), kind), scores[box, kind], centres[box], sizes[box])
-            kept.append(boxes.suppress(boxes.best_first(rows)[: self.most_in_class], self.overlap))
-        return boxes.best_first(np.concatenate(kept))[: self.most]
+        rows = boxes.from_centres(label - 1, scores[box, label], centres, np.exp(offsets[:, 2:]) * sizes)
+        return boxes.suppress_in_classes(rows, self.overlap, most=self.most_in_class)[: self.most]
 
 
 @dataclass(frozen=True)
