@@ -183,10 +183,8 @@ def test_ncnn_on_vulkan_rehearses_once_and_declares_its_layers_on_the_cpu(desk, 
     (row,) = measure(desk, "boxes.param", "ncnn", device=software_gpu, rounds=2)
     assert_right([row])
     assert row.fallbacks == "ncnn runs boxes (Yolov3DetectionOutput) on the CPU"
-    assert [each.effective.details["rehearsal_ms"] > 0 for each in read_records(desk.out).rounds] == [
-        True,
-        False,
-    ]
+    rounds = read_records(desk.out).rounds
+    assert [each.effective.details["rehearsal_ms"] > 0 for each in rounds] == [True, False]
 
 
 @pytest.mark.slow

@@ -256,6 +256,17 @@ def test_a_cold_load_has_an_empty_code_cache_and_cooling_is_recorded(desk):
     assert record.conditions.cooled_s >= 0.1
 
 
+@pytest.mark.parametrize("cold", [False, True])
+def test_a_rehearsal_is_off_the_clock_and_a_cold_load_has_none(monkeypatch, cold):
+    channel, engine = mock.Mock(), mock.Mock()
+    monkeypatch.setattr(tasks, "_evict", mock.Mock())
+    monkeypatch.setattr(tasks, "time", mock.Mock(perf_counter_ns=lambda: 10**6 * len(engine.method_calls)))
+    order = job.Job("fake", mock.Mock(data_files=()), job.Setting(), Method(cold=cold))
+    tasks._make_ready(channel, engine, order)
+    assert [call[0] for call in engine.method_calls] == ["rehearse", "load", "compile"][cold:]
+    assert [call.kwargs for call in channel.send.call_args_list] == [{"load_ms": 1}, {"compile_ms": 1}]
+
+
 def test_an_onnx_models_external_data_is_hashed_and_evicted(desk, monkeypatch):
     def subject():
         return SweepRun({"models": "a.onnx", **QUICK}).plan.cells[0].subject

@@ -118,6 +118,8 @@ def _make_ready(channel: Channel, engine: Engine, order: Job) -> Settings:
     if order.method.tune and is_gpu(order.setting.device):
         engine.tune(lambda done, total: channel.send(job.TUNING, done=done, total=total))
     try:
+        if not order.method.cold:
+            engine.rehearse(order.workload, order.setting, order.folder, order.expected)
         _timed(channel, "load_ms", partial(engine.load, order.workload, order.setting, order.folder))
         return _timed(channel, "compile_ms", partial(engine.compile, order.workload, order.setting))
     except (DeviceLostError, DeviceMemoryError):

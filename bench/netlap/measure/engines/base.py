@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
-from netlap.measure.expected import Array
+from netlap.measure.expected import Array, Expected
 from netlap.measure.job import Setting, Workload
 from netlap_engine import Settings, Step, Timing, UnsupportedError
 
@@ -31,6 +31,11 @@ class Engine(ABC):
     def convert(self, workload: Workload, folder: Path) -> None:
         """Write the model in the engine's own format: once a sweep, untimed, in a process of its own."""
         raise NotImplementedError
+
+    def rehearse(  # noqa: B027 - most engines need none
+        self, workload: Workload, setting: Setting, folder: Path | None, expected: Expected | None
+    ) -> None:
+        """Untimed, before `load`, and not with --cold: fill a driver's cache, or choose among settings."""
 
     @abstractmethod
     def load(self, workload: Workload, setting: Setting, folder: Path | None) -> None:

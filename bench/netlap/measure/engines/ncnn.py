@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from netlap.measure.engines import peer
 from netlap.measure.engines.own import load_network
-from netlap.measure.expected import Array
+from netlap.measure.expected import Array, Expected
 from netlap.measure.job import Setting, Shape, Workload
 from netlap.measure.planned import is_gpu
 from netlap_engine import DeviceError, Settings, UnsupportedError, affinity, read_topology
@@ -21,8 +21,7 @@ class NcnnEngine(peer.Peer):
     distributions = ("ncnn",)
     modules: ClassVar = {"ncnn": "ncnn"}
 
-    def __init__(self, winograd: bool | None = None) -> None:
-        """Without `winograd`, it is on for the CPU, and for a GPU a rehearsal decides."""
+    def __init__(self, winograd: bool = True) -> None:
         self._winograd = winograd
         self._details: peer.Details = {}
         self._cpus = read_topology().fastest_first(affinity.current()) if affinity.available() else None
@@ -42,12 +41,22 @@ class NcnnEngine(peer.Peer):
         network.save(folder / "model.param", input_shapes=workload.input_shapes)
         peer.write_output_names(network, workload, folder)
 
+    def rehearse(
+        self, workload: Workload, setting: Setting, folder: Path | None, expected: Expected | None
+    ) -> None:
+        """Before this process opens the driver, which reads its cache then."""
+        from netlap.measure.engines.ncnn_rehearsal import winograd_pays
+
+        if is_gpu(setting.device) and folder is not None:
+            self._winograd, spent_ms = winograd_pays(workload, setting, folder, expected)
+            self._details["rehearsal_ms"] = round(spent_ms)
+
     def load(self, workload: Workload, setting: Setting, folder: Path | None) -> None:
         """Reading the weights also packs them and makes the pipelines, so that counts as compiling."""
         assert folder is not None
         self._gpu: int | None = None
         if is_gpu(setting.device):
-            self._prepare_gpu(workload, setting, folder)
+            self._gpu = self._find_gpu(setting)
         else:
             self.require_cpu(setting, self._cpu_precisions())
         self._net = net = self._ncnn.Net()
@@ -113,19 +122,11 @@ class NcnnEngine(peer.Peer):
         layer = self._ncnn.create_layer("Convolution")
         return ["fp32", *["fp16"] * layer.support_fp16_storage, *["bf16"] * layer.support_bf16_storage]
 
-    def _prepare_gpu(self, workload: Workload, setting: Setting, folder: Path) -> None:
-        from netlap.measure.engines.ncnn_rehearsal import winograd_pays
-
+    def _find_gpu(self, setting: Setting) -> int:
         if setting.precision not in ("fp32", "fp16"):
             raise UnsupportedError(f"on Vulkan, ncnn runs in fp32 or fp16, not {setting.precision}")
         if not hasattr(self._ncnn, "get_gpu_count"):
             raise DeviceError("this build of ncnn has no Vulkan")
-        if self._winograd is None:  # before this process opens the driver, which reads its cache then
-            self._winograd, spent_ms = winograd_pays(workload, setting, folder)
-            self._details["rehearsal_ms"] = round(spent_ms)
-        self._gpu = self._find_gpu(setting)
-
-    def _find_gpu(self, setting: Setting) -> int:
         count, (_, _, index) = self._ncnn.get_gpu_count(), setting.device.partition(":")
         if index and int(index) < count:
             return int(index)
@@ -140,7 +141,7 @@ class NcnnEngine(peer.Peer):
         for use in ("packed", "storage", "arithmetic"):
             setattr(options, f"use_fp16_{use}", setting.precision == "fp16")
         options.use_bf16_storage = setting.precision == "bf16"
-        options.use_winograd_convolution = self._winograd is not False
+        options.use_winograd_convolution = self._winograd
         self._pool, options.workspace_allocator = _pools(self._ncnn)
         options.blob_allocator = self._pool
         if self._gpu is not None:
