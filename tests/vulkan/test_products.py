@@ -52,7 +52,8 @@ def test_a_convolution_takes_a_halving_max_pooling_along(gpu, monkeypatch, mode)
     g = Drawing()
     g.add(HALVING, g.add(ops.Activation("leaky", 0.1), g.conv(g.input("odd", (5, 11, 7)), 13, 3)))
     g.add(HALVING, g.add(ops.Activation("sigmoid"), g.conv(g.input("even", (3, 4, 6)), 5, 1)))
-    assert len(check(g.leaves(), gpu, monkeypatch, mode).steps) == 2
+    g.add(HALVING, g.add(ops.Activation("tanh"), g.conv(g.input("more", (3, 4, 6)), 5, 1)))
+    assert len(check(g.leaves(), gpu, monkeypatch, mode).steps) == 3
 
 
 @pytest.mark.slow
