@@ -2,6 +2,7 @@
 
 import operator
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
@@ -9,17 +10,24 @@ from pathlib import Path
 from typing import Any
 
 from netlap_engine import formats, synthetic
-from netlap_engine.backends import build_in_background, build_program
+from netlap_engine.backends import build_in_background, build_program, is_gpu
 from netlap_engine.backends.base import Program, Progress, Request
 from netlap_engine.backends.layerwise import Callback, LayerwiseProgram
-from netlap_engine.errors import UsageError, nearest
+from netlap_engine.calibration import calibrated_for_timing
+from netlap_engine.errors import NetlapWarning, UnsupportedError, UsageError, nearest
 from netlap_engine.formats.source import Source
 from netlap_engine.graph import Graph
+from netlap_engine.passes.quantize import dequantize, is_quantized
 from netlap_engine.runner import Runner
 from netlap_engine.weights import Shape
 
 FilePath = str | os.PathLike[str]
 Contents = bytes | bytearray | memoryview
+
+TIMING_ONLY = (
+    "this float model was calibrated on synthetic input, so its int8 form is good for timing only; "
+    "`netlap quantize` calibrates on pictures"
+)
 
 
 class Network:
@@ -71,7 +79,7 @@ class Network:
         device: str = "cpu",
         *,
         threads: int | None = None,
-        precision: str = "fp32",
+        precision: str | None = None,
         input_shapes: Mapping[str, Sequence[int]] | None = None,
         outputs: Sequence[str] | None = None,
         cpus: Iterable[int] | None = None,
@@ -82,6 +90,7 @@ class Network:
     ) -> Runner:
         """Make the network ready to run. `cpus` pins one thread to each; nothing is pinned without it.
 
+        `precision` is the model's own unless given: int8 for a quantised one, otherwise fp32.
         On a GPU, `tune` times variants of each kernel, and `background` serves from the CPU meanwhile.
         The network keeps the packed weights of its latest CPU compilation for the next, until `release`.
         """
@@ -89,7 +98,9 @@ class Network:
             raise UsageError(f"threads must be 1 or more, not {threads}")
         graph = self.graph(input_shapes, outputs)
         pinned = None if cpus is None else _integers(cpus, "cpus")
+        precision = ("int8" if is_quantized(graph) else "fp32") if precision is None else precision
         request = Request(device, precision, threads, pinned, _progress_of(tune))
+        graph = _in_precision(graph, request)
 
         def build(request: Request) -> Program:
             if before_layer is None and after_layer is None:
@@ -143,6 +154,17 @@ def load(
     if _integers([seed], "seed")[0] < 0:
         raise UsageError(f"seed must be 0 or more, not {seed}")
     return Network(formats.open_model(_file(model), None if weights is None else _file(weights), fork), seed)
+
+
+def _in_precision(graph: Graph, request: Request) -> Graph:
+    if request.precision != "int8":
+        return dequantize(graph)
+    if is_gpu(request.device):
+        raise UnsupportedError("Vulkan has no int8 kernels; ask for fp16 or fp32, or for the CPU")
+    if is_quantized(graph):
+        return graph
+    warnings.warn(TIMING_ONLY, NetlapWarning, stacklevel=3)
+    return calibrated_for_timing(graph)
 
 
 def _file(given: FilePath | Contents) -> Path | bytes:

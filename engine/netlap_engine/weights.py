@@ -5,6 +5,7 @@ A weight can be read a few rows at a time, so even the largest layer never exist
 
 from __future__ import annotations
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
@@ -35,6 +36,9 @@ class Weight(ABC):
 
     def load(self) -> Array:
         return self.rows(0, self.shape[0])
+
+    def scaled(self, factors: Weight) -> Weight:
+        return ScaledRows(self, factors)
 
     def slabs(self, multiple: int = 1) -> Iterator[tuple[int, Array]]:
         """(first row, rows) in pieces of a modest size that start at a multiple of `multiple`."""
@@ -89,3 +93,48 @@ class ScaledRows(Weight):
     def rows(self, start: int, stop: int) -> Array:
         factors = self._factors.rows(start, stop).reshape(-1, *[1] * (len(self.shape) - 1))
         return self._weight.rows(start, stop) * factors
+
+
+class Quantized(ScaledRows):
+    """Row i is `steps[i]` times whole numbers in -128..127, the `codes`."""
+
+    def __init__(self, codes: Weight, steps: Weight) -> None:
+        super().__init__(codes, steps)
+        self.codes = codes
+        self.steps = steps
+
+    @classmethod
+    def of(cls, weight: Weight, steps: Weight | None = None) -> Quantized:
+        """`weight`, rounded. Without `steps`, each row's largest magnitude gets the code 127."""
+        steps = steps or _RowSteps(weight)
+        return cls(_Codes(weight, steps), steps)
+
+    def scaled(self, factors: Weight) -> Weight:
+        return Quantized(self.codes, self.steps.scaled(factors))
+
+
+class _RowSteps(Weight):
+    def __init__(self, weight: Weight) -> None:
+        super().__init__(weight.shape[:1], ("steps", weight.key))
+        self._weight = weight
+
+    @functools.cached_property
+    def _steps(self) -> Array:
+        largest = [np.abs(slab).reshape(len(slab), -1).max(1) for _, slab in self._weight.slabs()]
+        return np.asarray(np.concatenate(largest) / np.float32(127), np.float32)
+
+    def rows(self, start: int, stop: int) -> Array:
+        return self._steps[start:stop]
+
+
+class _Codes(Weight):
+    def __init__(self, weight: Weight, steps: Weight) -> None:
+        super().__init__(weight.shape, ("codes", weight.key, steps.key))
+        self._weight = weight
+        self._steps = steps
+
+    def rows(self, start: int, stop: int) -> Array:
+        steps = self._steps.rows(start, stop).reshape(-1, *[1] * (len(self.shape) - 1))
+        with np.errstate(over="ignore", invalid="ignore"):
+            codes: Array = np.divide(self._weight.rows(start, stop), np.where(steps == 0, np.inf, steps))
+        return np.clip(np.rint(codes, out=codes), -127, 127, out=codes)

@@ -84,7 +84,7 @@ def test_wrong_inputs_never_reach_a_kernel(net, inputs, message):
     [
         ({"device": "cpus"}, UsageError, "did you mean 'cpu'"),
         ({"precision": "fp23"}, UsageError, "did you mean 'fp32'"),
-        ({"device": "reference", "precision": "int8"}, UnsupportedError, "fp32 only"),
+        ({"device": "reference", "precision": "bf16"}, UnsupportedError, "fp32 or int8, not bf16"),
         ({"outputs": [0]}, UsageError, "no tensor 0"),
         ({"outputs": iter([])}, UsageError, "one or more"),
         ({"input_shapes": (3, 8, 8)}, UsageError, "must be like {'data': shape}"),

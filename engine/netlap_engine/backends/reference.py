@@ -2,19 +2,26 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from typing import cast
 
 import numpy as np
 
+from netlap_engine import ops
 from netlap_engine.backends.base import Program, Request, Settings, Step, Timing
 from netlap_engine.errors import UnsupportedError
 from netlap_engine.graph import Graph, Node
+from netlap_engine.passes.grids import known_grids
 from netlap_engine.passes.prune import remove_dead
-from netlap_engine.weights import Array
+from netlap_engine.weights import Array, Quantized, Shape
 
 
-def evaluate(node: Node, values: Mapping[str, Array]) -> Array:
-    """One node's result, its epilogue included."""
-    result = node.op.reference([values[name] for name in node.inputs], node.weights)
+def evaluate(node: Node, values: Mapping[str, Array], grid: ops.Grid | None = None) -> Array:
+    """One node's result, its epilogue included. `grid` is the one that its first operand lies on."""
+    operands = [values[name] for name in node.inputs]
+    if grid and isinstance(weight := node.weights.get("weight"), Quantized):
+        result = _integer_product(node, grid.steps(operands[0]), 1 / grid.scale, weight)
+    else:
+        result = node.op.reference(operands, node.weights)
     if node.epilogue.activation is not None:
         result = node.epilogue.activation.reference([result], {})
     if node.epilogue.residual is not None:
@@ -24,15 +31,28 @@ def evaluate(node: Node, values: Mapping[str, Array]) -> Array:
     return result
 
 
+def _integer_product(node: Node, codes: Array, step: float, weight: Quantized) -> Array:
+    """float64 holds every sum of codes exactly."""
+    sums = node.op.reference([cast(Array, codes.astype(np.float64))], {"weight": weight.codes})
+    per_filter: Shape = (-1, 1, 1) if isinstance(node.op, ops.Conv) else (-1,)
+    if isinstance(node.op, ops.Dense):
+        per_filter = node.op.shape
+    result = sums * (weight.steps.load().reshape(per_filter) * np.float64(step))
+    if "bias" in node.weights:
+        result += node.weights["bias"].load().reshape(per_filter)
+    return result.astype(np.float32)
+
+
 class ReferenceProgram(Program):
     """Runs the graph as it was read, unfused, and holds one layer's weights at a time."""
 
     def __init__(self, graph: Graph, request: Request, fallbacks: tuple[str, ...] = ()) -> None:
-        if request.precision != "fp32":
-            raise UnsupportedError(f"the reference computes in fp32 only, not {request.precision}")
+        if request.precision not in ("fp32", "int8"):
+            raise UnsupportedError(f"the reference computes in fp32 or int8, not {request.precision}")
         self._graph = graph = remove_dead(graph)
         self._last_reader = {name: node for node in graph.nodes for name in node.reads}
-        self.settings = Settings("reference", "fp32", "NumPy reference", fallbacks=fallbacks)
+        self._grids = known_grids(graph)
+        self.settings = Settings("reference", request.precision, "NumPy reference", fallbacks=fallbacks)
         self.steps = tuple(Step.of(graph, node, "numpy") for node in graph.nodes)
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
@@ -46,6 +66,13 @@ class ReferenceProgram(Program):
         steps_ms = tuple(self._execute(dict(inputs)))
         return Timing(1e3 * (time.perf_counter() - start), steps_ms)
 
+    def tensors(self, inputs: Mapping[str, Array]) -> Iterator[tuple[str, Array]]:
+        """Every tensor of one run, as it is made."""
+        values = dict(inputs)
+        yield from inputs.items()
+        for node, _ in zip(self._graph.nodes, self._execute(values), strict=True):
+            yield node.name, values[node.name]
+
     def close(self) -> None:
         """It holds nothing."""
 
@@ -54,7 +81,9 @@ class ReferenceProgram(Program):
         outputs = set(self._graph.outputs)
         for node in self._graph.nodes:
             start = time.perf_counter()
-            values[node.name] = evaluate(node, values)
+            values[node.name] = evaluate(
+                node, values, self._grids.get(node.inputs[0]) if node.inputs else None
+            )
             for name in set(node.reads) - outputs:
                 if self._last_reader[name] is node:
                     del values[name]

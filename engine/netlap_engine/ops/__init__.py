@@ -7,6 +7,7 @@ from netlap_engine.ops.host import HostOp
 from netlap_engine.ops.linear import Conv, Dense
 from netlap_engine.ops.matrix import LayerNorm, Linear, MatMul
 from netlap_engine.ops.movement import Concat, Identity, Pad, Reshape, Slice, Transpose, Upsample
+from netlap_engine.ops.quantize import Grid, Quantize
 from netlap_engine.ops.reduction import Pool, Reduce, Softmax
 from netlap_engine.ops.resize import Resize
 from netlap_engine.ops.window import Window
@@ -20,6 +21,7 @@ __all__ = [
     "Constant",
     "Conv",
     "Dense",
+    "Grid",
     "HostOp",
     "Identity",
     "LayerNorm",
@@ -27,6 +29,7 @@ __all__ = [
     "MatMul",
     "Pad",
     "Pool",
+    "Quantize",
     "Reduce",
     "Reshape",
     "Resize",

@@ -5,7 +5,7 @@ from dataclasses import replace
 from netlap_engine import ops
 from netlap_engine.graph import Graph, Node
 from netlap_engine.passes.merge import merge_pairs
-from netlap_engine.weights import Computed, ScaledRows, Weight
+from netlap_engine.weights import Computed, Weight
 
 
 def fold_batch_norm(graph: Graph) -> Graph:
@@ -15,10 +15,10 @@ def fold_batch_norm(graph: Graph) -> Graph:
         if not isinstance(node.op, ops.Affine) or not _scales_filters(graph, producer, node.op.axis):
             return None
         scale = node.weights["scale"]
-        weights: dict[str, Weight] = {"weight": ScaledRows(producer.weights["weight"], scale)}
+        weights: dict[str, Weight] = {"weight": producer.weights["weight"].scaled(scale)}
         bias = node.weights.get("bias")
         if "bias" in producer.weights:
-            scaled = ScaledRows(producer.weights["bias"], scale)
+            scaled = producer.weights["bias"].scaled(scale)
             bias = Computed(scale.shape, "sum", lambda a, b: a + b, scaled, bias) if bias else scaled
         if bias:
             weights["bias"] = bias

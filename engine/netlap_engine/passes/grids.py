@@ -1,0 +1,69 @@
+"""Carries the grids of Quantize nodes through the operators that keep them.
+
+Nothing here changes a result: it only finds the tensors for which eight bits are enough.
+"""
+
+from dataclasses import replace
+
+from netlap_engine import ops
+from netlap_engine.graph import Graph, Node
+
+_MOVEMENTS = (ops.Concat, ops.Identity, ops.Reshape, ops.Slice, ops.Transpose, ops.Upsample)
+
+
+def keeps_grid(node: Node) -> bool:
+    """Whether quantising its operands gives the same as quantising its result."""
+    match node.op:
+        case ops.Activation(kind="relu") | ops.Pad(value=0):
+            return True
+        case ops.Pool(kind="max", window=window):  # unless a window can lie wholly in the padding
+            return window.dilation == (1, 1) and all(map(int.__lt__, window.pads, window.kernel * 2))
+        case ops.Resize(mode=mode):
+            return mode != "linear"
+    return isinstance(node.op, _MOVEMENTS)
+
+
+def known_grids(graph: Graph) -> dict[str, ops.Grid]:
+    """The tensors whose values lie on a grid. A product of one and `Quantized` weights is an integer one."""
+    grids: dict[str, ops.Grid] = {}
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Quantize):
+            grids[node.name] = node.op.grid
+        elif keeps_grid(node) and (grid := _only({grids.get(name) for name in node.inputs})):
+            grids[node.name] = grid
+    return grids
+
+
+def storage_grids(graph: Graph) -> dict[str, ops.Grid]:
+    """The known grids, and the tensors that may be quantised early since every reader rounds them alike.
+
+    Their producers then requantise as they store, and the Quantize nodes have nothing left to do.
+    """
+    known, readers, outputs = known_grids(graph), graph.readers(), set(graph.outputs)
+    early: dict[str, ops.Grid] = {}
+
+    def wanted_by(reader: Node) -> ops.Grid | None:
+        if isinstance(reader.op, ops.Quantize):
+            return reader.op.grid
+        return early.get(reader.name) if keeps_grid(reader) else None
+
+    for node in reversed(graph.nodes):
+        if node.name not in outputs and (grid := _only(set(map(wanted_by, readers[node.name])))):
+            early[node.name] = grid
+    return early | known
+
+
+def share_quantizers(graph: Graph) -> Graph:
+    """Quantise a tensor once for all the layers that want it on one grid."""
+    first: dict[tuple[str, ops.Quantize], str] = {}
+    nodes = []
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Quantize):
+            name = first.setdefault((node.inputs[0], node.op), node.name)
+            node = node if name == node.name else replace(node, op=ops.Identity(), inputs=(name,))
+        nodes.append(node)
+    return graph.with_nodes(nodes)
+
+
+def _only(grids: set[ops.Grid | None]) -> ops.Grid | None:
+    return grids.pop() if len(grids) == 1 else None

@@ -1,0 +1,104 @@
+"""From a float graph to an int8 one, and back."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from netlap_engine import ops
+from netlap_engine.graph import Graph, Node
+from netlap_engine.passes.fuse import TAKES_RESIDUAL as PRODUCTS
+from netlap_engine.passes.fuse import fuse_epilogues
+from netlap_engine.passes.grids import keeps_grid
+from netlap_engine.weights import Quantized
+
+
+def is_quantized(graph: Graph) -> bool:
+    return any(isinstance(node.op, ops.Quantize) for node in graph.nodes)
+
+
+def tensors_to_quantize(graph: Graph) -> set[str]:
+    """Of a simplified graph: what products multiply, and the images on the way from one product to another.
+
+    Tensors that fusion does away with, small vectors such as gates, and whatever follows the last product
+    stay float.
+    """
+    chosen: set[str] = set()
+    before_product: set[str] = set()
+    for node in reversed(fuse_epilogues(graph).nodes):
+        if isinstance(node.op, PRODUCTS):
+            chosen.add(node.inputs[0])
+        if isinstance(node.op, PRODUCTS) or node.name in before_product:
+            before_product.update(node.reads)
+        shape = graph.shape(node.name)
+        if node.name in before_product and _is_convolutional(node, shape) and math.prod(shape[-2:]) > 1:
+            chosen.add(node.name)
+    return chosen
+
+
+def _is_convolutional(node: Node, shape: tuple[int, ...]) -> bool:
+    """Transformers' activations have outliers, and lose too much when more than their products is rounded."""
+    if isinstance(node.op, ops.Conv | ops.Pool):
+        return True
+    return isinstance(node.op, ops.Binary | ops.Activation | ops.Affine) and len(shape) >= 3 and shape[-3] > 1
+
+
+def quantize(graph: Graph, ranges: Mapping[str, float]) -> Graph:
+    """Quantise the tensors that `ranges` gives a largest magnitude for, and the weights that multiply them.
+
+    Grids are symmetric, and the same on both sides of an operator that keeps them. Weights get a step for
+    each filter. Every tensor keeps its name; that of the rounded one ends in "#int8".
+    """
+    group_of = _grid_groups(graph)
+    largest: dict[str, float] = {}
+    for name, extent in ranges.items():
+        largest[group_of(name)] = max(extent, largest.get(group_of(name), 0.0))
+    tensors, rounded, nodes = dict(graph.tensors), dict[str, str](), list[Node]()
+
+    def add_quantizer(name: str, sources: tuple[str, ...]) -> None:
+        if name in ranges and name not in rounded:
+            rounded[name] = name + "#int8"
+            while rounded[name] in tensors:
+                rounded[name] += "#"
+            tensors[rounded[name]] = tensors[name]
+            grid = ops.Grid(127 / min(max(largest[group_of(name)], 1e-12), 1e12))
+            nodes.append(Node(rounded[name], ops.Quantize(grid), (name,), sources=sources))
+
+    for node in graph.nodes:
+        for name in node.inputs:  # of these, only the graph's inputs have no Quantize yet
+            add_quantizer(name, node.sources[:1])
+        if isinstance(node.op, PRODUCTS) and node.inputs[0] in rounded:
+            node = replace(node, weights={**node.weights, "weight": Quantized.of(node.weights["weight"])})
+        nodes.append(replace(node, inputs=tuple(rounded.get(name, name) for name in node.inputs)))
+        add_quantizer(node.name, node.sources[-1:])
+    return replace(graph, nodes=tuple(nodes), tensors=tensors)
+
+
+def _grid_groups(graph: Graph) -> Callable[[str], str]:
+    """Names one tensor of each group that is joined by operators that keep grids."""
+    leader: dict[str, str] = {}
+
+    def find(name: str) -> str:
+        while (above := leader.get(name, name)) != name:
+            leader[name], name = leader.get(above, above), above
+        return name
+
+    for node in filter(keeps_grid, graph.nodes):
+        for name in node.inputs:
+            leader[find(name)] = find(node.name)
+    return find
+
+
+def dequantize(graph: Graph) -> Graph:
+    """The float network that a quantised one stands for: its weights' values, and no rounding of tensors.
+
+    A grid that is off centre leaves a clip, since ONNX's tools drop a ReLU that such a grid makes needless.
+    """
+
+    def unrounded(node: Node) -> Node:
+        if not isinstance(node.op, ops.Quantize):
+            return node
+        grid = node.op.grid
+        ends = ((code - grid.zero) / grid.scale for code in (grid.low, grid.high))
+        return replace(node, op=ops.Activation("clip", *ends) if grid.zero else ops.Identity())
+
+    return graph.with_nodes(map(unrounded, graph.nodes))
