@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -41,6 +42,16 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: 
             gap = " " * (width - cell_len(text))
             padded.append(gap + text if name in numbers else text + gap)
         print("  ".join(padded).rstrip())
+
+
+@contextlib.contextmanager
+def terminate_as_interrupt() -> Iterator[None]:
+    """Let SIGTERM do what Ctrl-C does."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 @contextlib.contextmanager

@@ -55,7 +55,7 @@ def report(
         write_report(comparison, path)
         say(f"wrote {path}")
     if not out:
-        _print_report(comparison)
+        print_report(comparison)
 
 
 def _read(files: list[Path]) -> list[Result]:
@@ -71,7 +71,7 @@ def _read(files: list[Path]) -> list[Result]:
         gc.enable()
 
 
-def _print_report(comparison: Comparison) -> None:
+def print_report(comparison: Comparison) -> None:
     from netlap.report import tables
     from netlap.report.caveats import find_caveats
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import shlex
-import signal
 import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from netlap.cli.console import EXIT_FAILED, print_table, say
+from netlap.cli.console import EXIT_FAILED, print_table, say, terminate_as_interrupt
 from netlap.cli.options import ForkOption, WeightsOption
 
 if TYPE_CHECKING:
@@ -17,6 +16,8 @@ if TYPE_CHECKING:
 
 Texts = list[str] | None
 Text = str | None
+
+_NOT_OF_THE_SWEEP = ("on", "inventory", "out", "resume", "dry_run")
 
 
 def _value(metavar: str, help: str) -> Any:
@@ -68,6 +69,8 @@ def run(
     layers: Annotated[bool, _flag("--layers", "Also record each step's time, in a separate pass.")] = False,
     timeout: Annotated[Text, _value("S", "For any one step, such as a load or a run. Default: 600.")] = None,
     host: Annotated[Text, _value("NAME", "This machine's name in the results.")] = None,
+    on: Annotated[Texts, _value("HOST,HOST", "Measure on these machines instead, over ssh.")] = None,
+    inventory: Annotated[Text, _value("FILE", "Or on the hosts of this Ansible inventory.")] = None,
     out: Annotated[Text, _value("FILE.jsonl", "The result file. Default: a new one in this folder.")] = None,
     resume: Annotated[bool, _flag("--resume", "Continue the sweep in --out.")] = False,
     dry_run: Annotated[bool, _flag("--dry-run", "List the cells, and measure nothing.")] = False,
@@ -75,8 +78,15 @@ def run(
     """Time networks over thread counts, CPU masks and devices."""
     given = {name: value for name, value in locals().items() if value not in (None, False, [])}
     from netlap.measure.session import SweepRun
+    from netlap.results.reader import names_a_fleet
 
-    options = {name: value for name, value in given.items() if name not in ("out", "resume", "dry_run")}
+    options = {name: value for name, value in given.items() if name not in _NOT_OF_THE_SWEEP}
+    if on or inventory is not None or (resume and out and host is None and names_a_fleet(out)):
+        from netlap.cli.fleet import run_fleet
+        from netlap.fleet.run import FleetRun
+
+        run_fleet(FleetRun(options, on or (), inventory, out, resume), dry_run)
+        return
     sweep = SweepRun(options, out, resume)
     for note in sweep.plan.notes:
         say(f"note: {note}")
@@ -102,12 +112,11 @@ def _measure(sweep: SweepRun) -> None:
     from netlap.cli.progress import ProgressLine
 
     line = ProgressLine()
-    on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as for Ctrl-C
     try:
         try:
-            sweep.run(line)
+            with terminate_as_interrupt():
+                sweep.run(line)
         finally:
-            signal.signal(signal.SIGTERM, on_terminate)
             line.clear()
     except KeyboardInterrupt:
         say(f"interrupted; to go on: netlap run --resume --out {shlex.quote(str(sweep.path))}")

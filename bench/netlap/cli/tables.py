@@ -104,15 +104,15 @@ def print_slowest_layers(results: Iterable[Result]) -> None:
             print_table(("layers", "kernel", "ms"), rows, right=["ms"])
 
 
-def print_warnings(results: Iterable[Result]) -> None:
+def print_warnings(results: Iterable[Result], prefix: str = "") -> None:
     """Each kind once, with the first cell that has it; the result file has them all."""
     by_kind = defaultdict(list)
     for result in results:
         if result.status != OK:
-            warn(f"{result.cell.describe()}: {result.status}: {result.deciding.message}")
+            warn(f"{prefix}{result.cell.describe()}: {result.status}: {result.deciding.message}")
             continue
         for advice in result.warnings:
             by_kind[advice.kind].append(f"{result.cell.describe()}: {advice.message}")
     for kind, lines in by_kind.items():
         others = len(lines) - 1
-        warn(lines[0] + f" ({kind} in {others} more cell{'s' * (others != 1)})" * bool(others))
+        warn(prefix + lines[0] + f" ({kind} in {others} more cell{'s' * (others != 1)})" * bool(others))

@@ -63,11 +63,11 @@ class SweepRun:
         """With `resume`, an option that is not given is as the file has it."""
         if resume and out is None:
             raise UsageError("--resume needs --out, the file to continue")
-        given = _with_sweep_file(options)
+        given = with_sweep_file(options)
         self._resuming = resume and out is not None and os.path.lexists(out)
         if resume and not self._resuming and not given:
             raise UsageError(f"cannot resume {out}: there is no such file")
-        self._size_read = _size(out) if self._resuming else 0
+        self._size_read = size_of(out) if self._resuming else 0
         earlier = read_records(out) if self._resuming and out is not None else Records()
         this_host = platform.node() or "unknown"
         previous = latest_session(earlier, make_sweep({"host": given.get("host")}).host, this_host)
@@ -79,7 +79,7 @@ class SweepRun:
             )
         self.sweep = make_sweep({**(previous.options if previous else {}), **given})
         host = self.sweep.host or this_host
-        self.path = Path(out) if out is not None else _default_path(host)
+        self.path = Path(out) if out is not None else default_path(host)
 
         topology = read_topology()
         self.plan = make_plan(self.sweep, topology)
@@ -125,7 +125,7 @@ class SweepRun:
         gpus = any(planned.on_gpu for planned in self.plan.cells)
         with (
             Rig(self.sweep.method, self.sweep.timeout, gpus=gpus, tick=report, tuning=tuning) as rig,
-            self._open() as writer,
+            ResultWriter(self.path, append=self._resuming, size_read=self._size_read) as writer,
         ):
             if waiting:
                 writer.write(self.session)
@@ -155,13 +155,6 @@ class SweepRun:
         found = summarise(read_records(self.path).of_sweep(self.session.sweep, self.session.host))
         order = {planned.cell: index for index, planned in enumerate(self.plan.cells)}
         return sorted((each for each in found if each.cell in order), key=lambda each: order[each.cell])
-
-    def _open(self) -> ResultWriter:
-        writer = ResultWriter(self.path, append=self._resuming)
-        if self._resuming and _size(self.path) != self._size_read:
-            writer.close()
-            raise UsageError(f"cannot write {self.path}: another netlap has just written to it; try again")
-        return writer
 
     def _measure(self, rig: Rig, writer: ResultWriter, planned: Planned, index: int) -> Round:
         cell = planned.cell
@@ -245,7 +238,7 @@ def run_sweep(
     return results_frame(run.results())
 
 
-def _with_sweep_file(options: Mapping[str, object]) -> dict[str, object]:
+def with_sweep_file(options: Mapping[str, object]) -> dict[str, object]:
     """A .toml among the models supplies the options that are not given beside it."""
     given = {name: value for name, value in options.items() if value is not None}
     models = make_sweep({"models": given["models"]}).models if "models" in given else ()
@@ -265,7 +258,7 @@ def _with_sweep_file(options: Mapping[str, object]) -> dict[str, object]:
     return {**from_file, **given}
 
 
-def _default_path(host: str) -> Path:
+def default_path(host: str) -> Path:
     stem = f"netlap-{re.sub(r'[^A-Za-z0-9_-]', '_', host)[:40]}-{time.strftime('%Y%m%d-%H%M%S')}"
     path, number = Path(f"{stem}.jsonl"), 1
     while os.path.lexists(path):
@@ -274,7 +267,7 @@ def _default_path(host: str) -> Path:
     return path
 
 
-def _size(path: FilePath | None) -> int:
+def size_of(path: FilePath | None) -> int:
     with contextlib.suppress(OSError):
         return Path(path or "").stat().st_size
     return 0

@@ -56,10 +56,10 @@ def at_shapes(
     graphs = [network.graph(each) for each in shapes]
     metadata = {key: str(value) for key, value in network.metadata.items()}
     synthetic = metadata.get("weights") == "synthetic"
-    text_digest = _digest(model.path)
-    weights_digest = _digest(model.weights) if model.weights else f"seed {seed}".encode() * synthetic
+    text_digest = file_digest(model.path)
+    weights_digest = file_digest(model.weights) if model.weights else f"seed {seed}".encode() * synthetic
     data_files = _external_data(model.path) if metadata.get("format") == "onnx" else ()
-    weights_digest += b"".join(map(_digest, data_files))
+    weights_digest += b"".join(map(file_digest, data_files))
     facts = ModelFacts(
         hash=hashlib.sha256(text_digest + weights_digest + metadata.get("fork", "").encode()).hexdigest(),
         format=metadata.get("format"),
@@ -93,7 +93,7 @@ def with_distinct_names(found: Sequence[zoo.Model]) -> list[zoo.Model]:
     return named
 
 
-def _digest(path: Path) -> bytes:
+def file_digest(path: Path) -> bytes:
     digest = hashlib.sha256()
     try:
         with path.open("rb") as file:

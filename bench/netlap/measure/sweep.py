@@ -25,6 +25,7 @@ else:
 
 DEFAULT_MODELS = ("darknet/darknet", "resnet18", "yolov3-tiny")
 DEFAULT_ROUNDS = 3
+FILE_OPTIONS = ("models", "weights")  # those that name files or folders: a fleet copies them to its hosts
 MAX_THREADS = 1024
 _MAX_SECONDS = 30 * 24 * 3600
 _MAX_FILE_BYTES = 1 << 20
@@ -179,8 +180,7 @@ def _anchored(options: dict[str, Any], folder: Path) -> dict[str, Any]:
         path = folder / os.path.expanduser(text)  # noqa: PTH111 - Path's own raises on ~nobody
         return str(path) if text not in names and (path.suffix or os.path.lexists(path)) else text
 
-    if "models" in options:
-        options["models"] = [anchor(text) for text in options["models"]]
-    if "weights" in options:
-        options["weights"] = anchor(options["weights"])
+    for name in options.keys() & FILE_OPTIONS:
+        value = options[name]
+        options[name] = list(map(anchor, value)) if isinstance(value, list) else value and anchor(value)
     return options

@@ -1,5 +1,6 @@
 """Result files to records."""
 
+import contextlib
 import json
 import os
 import re
@@ -12,7 +13,7 @@ from typing import Any
 
 import pydantic
 
-from netlap.results.records import RECORD_TYPES, SCHEMA, Attempt, Record, Round, Session
+from netlap.results.records import RECORD_TYPES, SCHEMA, Attempt, Fleet, Record, Round, Session
 from netlap.text import read_text
 from netlap_engine import NetlapWarning, UsageError
 
@@ -31,11 +32,29 @@ class Records:
     sessions: dict[str, Session] = field(default_factory=dict)
     attempts: list[Attempt] = field(default_factory=list)
     rounds: list[Round] = field(default_factory=list)
+    fleets: list[Fleet] = field(default_factory=list)
+
+    def add(self, record: Record) -> None:
+        if isinstance(record, Session):
+            self.sessions.setdefault(record.id, record)
+        elif isinstance(record, Attempt):
+            self.attempts.append(record)
+        elif isinstance(record, Round):
+            self.rounds.append(record)
+        else:
+            self.fleets.append(record)
 
     def of_sweep(self, sweep: str, host: str) -> "Records":
-        sessions = {
-            key: each for key, each in self.sessions.items() if (each.sweep, each.host) == (sweep, host)
-        }
+        return self._of(each for each in self.sessions.values() if (each.sweep, each.host) == (sweep, host))
+
+    def of_host(self, host: str) -> "Records":
+        """What was measured there, without what was imported under its name."""
+        return self._of(
+            each for each in self.sessions.values() if (each.origin, each.host) == ("measured", host)
+        )
+
+    def _of(self, chosen: Iterable[Session]) -> "Records":
+        sessions = {each.id: each for each in chosen}
         attempts = [attempt for attempt in self.attempts if attempt.session in sessions]
         return Records(sessions, attempts, [each for each in self.rounds if each.session in sessions])
 
@@ -46,20 +65,25 @@ def read_records(paths: Paths) -> Records:
     seen = set()
     for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
         for number, record in _read_file(Path(path)):
-            if isinstance(record, Session):
-                records.sessions.setdefault(record.id, record)
-            elif record.session not in records.sessions:
+            if isinstance(record, Attempt | Round) and record.session not in records.sessions:
                 raise UsageError(f"{path}:{number}: no earlier line starts the session {record.session!r}")
-            elif isinstance(record, Attempt):
-                records.attempts.append(record)
-            elif (key := (record.session, record.cell, record.round)) not in seen:
+            if isinstance(record, Round):
+                if (key := (record.session, record.cell, record.round)) in seen:
+                    continue
                 seen.add(key)
-                records.rounds.append(record)
+            records.add(record)
     return records
 
 
+def names_a_fleet(path: FilePath) -> bool:
+    """Whether the file has a `fleet` record, without the cost or the complaints of reading all of them."""
+    with contextlib.suppress(UsageError):
+        return bool(re.search(r'"type":\s*"fleet"', read_text(Path(path), "a result file", MAX_FILE_BYTES)))
+    return False
+
+
 def _read_file(path: Path) -> Iterable[tuple[int, Record]]:
-    """A torn line is in order where a write can have been cut: last, or before another session."""
+    """A torn line is in order where a write can have been cut: last, or before another invocation."""
     torn = []
     for number, line in _lines(path):
         try:
@@ -72,7 +96,7 @@ def _read_file(path: Path) -> Iterable[tuple[int, Record]]:
         if line[end:].strip()[:1] not in ("", "#"):
             raise UsageError(f"{path}:{number}: text follows the record; each needs a line of its own")
         record = _parse(data, f"{path}:{number}")
-        if torn and not isinstance(record, Session):
+        if torn and not isinstance(record, Session | Fleet):
             raise UsageError(f"{path}:{torn[0]}: this record is damaged; delete the line to read the rest")
         torn.clear()
         if record is not None:

@@ -31,7 +31,7 @@ def now() -> str:
 
 @dataclass(frozen=True)
 class Session:
-    """One invocation on one host. Every other record names its session."""
+    """One invocation on one host. Attempts and rounds name their session."""
 
     id: str
     sweep: str  # shared by a sweep's first session and those that resume it
@@ -234,5 +234,21 @@ class Round:
     profile: Profile | None = None
 
 
-Record = Session | Attempt | Round
-RECORD_TYPES: dict[str, type[Record]] = {"session": Session, "attempt": Attempt, "round": Round}
+@dataclass(frozen=True)
+class Fleet:
+    """One invocation with --on or --inventory. It lets a sweep be resumed before any round is collected."""
+
+    sweep: str  # shared with the invocations that resume it
+    hosts: tuple[str, ...] = ()
+    inventory: str | None = None
+    time: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+Record = Session | Attempt | Round | Fleet
+RECORD_TYPES: dict[str, type[Record]] = {
+    "session": Session,
+    "attempt": Attempt,
+    "round": Round,
+    "fleet": Fleet,
+}

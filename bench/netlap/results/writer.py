@@ -21,9 +21,12 @@ _TYPE_NAMES = {kind: name for name, kind in RECORD_TYPES.items()}
 
 
 class ResultWriter:
-    """Holds the file's lock until it is closed. Without `append`, the file must be new."""
+    """Holds the file's lock until it is closed. Without `append`, the file must be new.
 
-    def __init__(self, path: Path, *, append: bool = False) -> None:
+    With `size_read`, it must not have grown since the caller read it.
+    """
+
+    def __init__(self, path: Path, *, append: bool = False, size_read: int | None = None) -> None:
         self.path = path
         try:
             self._file = path.open("a+b" if append else "x+b", buffering=0)
@@ -33,6 +36,8 @@ class ResultWriter:
             raise UsageError(f"cannot write {path}: {error.strerror}") from None
         try:
             self._lock()
+            if size_read not in (None, os.fstat(self._file.fileno()).st_size):
+                raise UsageError(f"cannot write {path}: another netlap has just written to it; try again")
             self._separator = self._missing_line_end()
         except BaseException:
             self._file.close()

@@ -17,6 +17,18 @@ _BUILT_IN = {
 
 
 def find(name: str) -> type[Engine]:
+    engine = locate(name)
+    if command := engine.missing():
+        raise UsageError(f"the engine {name!r} is not installed; run: {command}")
+    return engine
+
+
+def is_built_in(name: str) -> bool:
+    return name in _BUILT_IN
+
+
+def locate(name: str) -> type[Engine]:
+    """Its adapter, whether or not the engine itself is installed."""
     known = _BUILT_IN if name in _BUILT_IN else {**_added(), **_BUILT_IN}
     if name not in known:
         raise UsageError(f"unknown engine {name!r}{nearest(name, known)}")
@@ -26,8 +38,6 @@ def find(name: str) -> type[Engine]:
         raise UsageError(f"the engine {name!r} ({known[name]}) cannot be imported: {error}") from None
     if not (isinstance(engine, type) and issubclass(engine, Engine)):
         raise UsageError(f"the engine {name!r} ({known[name]}) is not a subclass of netlap's Engine")
-    if command := engine.missing():
-        raise UsageError(f"the engine {name!r} is not installed; run: {command}")
     return engine
 
 

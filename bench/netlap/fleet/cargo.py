@@ -1,0 +1,61 @@
+"""What a sweep takes along to a host: its files by checksum, and its options in terms of those files."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from netlap import models
+from netlap.measure import engines, subjects
+from netlap.measure.engines.peer import Peer
+from netlap.measure.sweep import FILE_OPTIONS, Sweep
+from netlap_engine import UsageError
+
+
+@dataclass
+class Cargo:
+    options: dict[str, Any]  # with paths relative to the sweep's folder on the host
+    files: dict[str, Path] = field(default_factory=dict)  # by such a path
+    packages: set[str] = field(default_factory=set)  # of netlap's extras
+
+    def add(self, path: Path) -> str:
+        """Its path on the host repeats the whole of this one, so that names and neighbours stay the same."""
+        name = "files" + (path.parent.resolve() / path.name).as_posix()
+        for file in _files_in(path) if path.is_dir() else [path]:
+            self.files[Path(name, file.relative_to(path)).as_posix()] = file
+        return name
+
+
+def load_cargo(sweep: Sweep) -> Cargo:
+    """Every model is loaded here, which refuses a bad one before any host is contacted."""
+    given = sweep.options()
+    # Defaults are spelt out, since a host that resumes takes what is left out from its earlier session.
+    options = {**sweep.model_dump(mode="json"), **given}
+    cargo = Cargo({name: value for name, value in options.items() if value not in (None, [])})
+
+    for name in sweep.engine:
+        engine = engines.locate(name)
+        if not engines.is_built_in(name):
+            raise UsageError(f"the engine {name!r} is not one of netlap's own, so no host can be given it")
+        if issubclass(engine, Peer):
+            cargo.packages.update(engine.modules.values())
+    for model in models.several(sweep.models, sweep.weights):
+        subject = subjects.at_sizes(model, sweep.size, sweep.fork, sweep.seed)[0]
+        for path in filter(None, (model.weights, *subject.workload.data_files)):
+            cargo.add(path)
+        if subject.facts.format == "onnx":
+            cargo.packages.add("onnx")
+    for name in given.keys() & FILE_OPTIONS:
+        cargo.options[name] = _moved(given[name], cargo)
+    return cargo
+
+
+def _moved(value: Any, cargo: Cargo) -> Any:
+    """`Sweep.options` has made every path absolute. A zoo name stays, since the zoo travels inside netlap."""
+    if isinstance(value, list):
+        return [_moved(item, cargo) for item in value]
+    return cargo.add(Path(value)) if Path(value).is_absolute() else value
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    return (path for path in sorted(folder.rglob("*")) if path.is_file())
