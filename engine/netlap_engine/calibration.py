@@ -1,39 +1,104 @@
 """Finds the range of each tensor by running the reference, and quantises a graph to fit."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
-from netlap_engine import passes, synthetic
+from netlap_engine import ops, passes, synthetic
 from netlap_engine.backends.base import Request
 from netlap_engine.backends.reference import ReferenceProgram
-from netlap_engine.errors import ModelError
+from netlap_engine.errors import ModelError, UnsupportedError, UsageError
 from netlap_engine.graph import Graph
-from netlap_engine.passes.quantize import quantize, tensors_to_quantize
+from netlap_engine.ops.quantize import UnsetGrid
+from netlap_engine.passes.quantize import dequantize, fit_grids, quantize, tensors_to_quantize
 from netlap_engine.weights import Array
 
+Samples = Iterable[Mapping[str, Array]]
 
-def calibrated(graph: Graph, samples: Iterable[Mapping[str, Array]]) -> Graph:
-    """The graph in int8, with grids that span what `samples` of its inputs lead to."""
-    graph = passes.simplify(graph)
-    ranges = dict.fromkeys(tensors_to_quantize(graph), 0.0)
-    program = ReferenceProgram(graph, Request("reference"))
-    for inputs in samples:
-        for name, values in program.tensors(inputs):
-            if name in ranges:
-                if not np.isfinite(extent := np.abs(values).max()):
-                    raise ModelError(f"cannot calibrate: the tensor {name!r} holds NaN or infinity")
-                ranges[name] = max(ranges[name], float(extent))
-    return quantize(graph, {name: _rounded_up(extent) for name, extent in ranges.items()})
+
+class Magnitudes:
+    """Counts values by the leading bits of their float32 magnitude, in bins at most 1/64 wide.
+
+    So memory does not grow with the samples, and a BLAS library's last digits seldom change a grid and its
+    cached code.
+    """
+
+    _DROPPED_BITS = 17
+    _FINITE_BINS = 0x7F800000 >> _DROPPED_BITS
+
+    def __init__(self, name: str, percentile: float) -> None:
+        self._name = name
+        self._percentile = percentile
+        self._counts = np.zeros(self._FINITE_BINS + 1, np.int64)  # bin i is (edge i - 1, edge i]
+
+    def add(self, values: Array) -> None:
+        magnitudes = np.abs(values, dtype=np.float32).ravel()
+        if not np.isfinite(largest := magnitudes.max(keepdims=True)):
+            raise ModelError(f"cannot calibrate: the tensor {self._name!r} holds NaN or infinity")
+        bits = (largest if self._percentile == 100 else magnitudes).view(np.int32)
+        self._counts += np.bincount(-(-bits >> self._DROPPED_BITS), minlength=len(self._counts))
+
+    def extent(self) -> float:
+        """The upper edge of the bin that holds the percentile. Zeros fit any grid, so they do not count."""
+        below = np.cumsum(self._counts) - self._counts[0]
+        edge = np.searchsorted(below, math.ceil(below[-1] * (self._percentile / 100)))
+        return float(np.int32(edge << self._DROPPED_BITS).view(np.float32))
+
+
+def calibrated(graph: Graph, samples: Samples, percentile: float = 100) -> Graph:
+    """The graph in int8, with grids that span that share of what `samples` of its inputs lead to."""
+    graph = passes.simplify(dequantize(graph))
+    if not (chosen := tensors_to_quantize(graph)):
+        raise UnsupportedError("the network has no convolution or dense layer, so nothing of it can be int8")
+    graph = quantize(graph, _ranges(graph, chosen, samples, percentile))
+    kept = (*graph.inputs, *(node.name for node in graph.nodes))
+    return replace(graph, tensors={name: graph.tensors[name] for name in kept})
 
 
 def calibrated_for_timing(graph: Graph) -> Graph:
     """On the synthetic input, whose ranges say nothing of real data."""
-    inputs = {name: synthetic.make_input(graph.shape(name), index) for index, name in enumerate(graph.inputs)}
-    return calibrated(graph, [inputs])
+    return calibrated(graph, _synthetic_samples(graph))
 
 
-def _rounded_up(extent: float) -> float:
-    """To seven bits, so that a BLAS library's last digits seldom change a grid and its cached code."""
-    fraction, exponent = np.frexp(extent)
-    return float(np.ldexp(np.ceil(fraction * 128) / 128, exponent))
+def lacks_scales(graph: Graph) -> bool:
+    """Whether it comes from an int8 model without a weights file, which is where the scales are."""
+    return any(isinstance(getattr(node.op, "grid", None), UnsetGrid) for node in graph.nodes)
+
+
+def with_synthetic_scales(graph: Graph) -> Graph:
+    """Such a graph with scales that suit its synthetic weights and the synthetic input."""
+    rounded = [node.inputs[0] for node in graph.nodes if isinstance(node.op, ops.Quantize)]
+    return fit_grids(graph, _ranges(dequantize(graph), rounded, _synthetic_samples(graph), 100))
+
+
+def _synthetic_samples(graph: Graph) -> Samples:
+    return [{name: synthetic.make_input(graph.shape(name), index) for index, name in enumerate(graph.inputs)}]
+
+
+def _ranges(graph: Graph, names: Collection[str], samples: Samples, percentile: float) -> dict[str, float]:
+    seen = {name: Magnitudes(name, percentile) for name in names}
+    program = ReferenceProgram(replace(graph, outputs=_last_needed(graph, names)), Request("reference"))
+    count = 0
+    for inputs in samples:
+        count += 1
+        with np.errstate(over="ignore", invalid="ignore"):
+            for name, values in program.tensors(inputs):
+                if name in seen:
+                    seen[name].add(values)
+    if not count:
+        raise UsageError("cannot calibrate without a sample")
+    return {name: magnitudes.extent() for name, magnitudes in seen.items()}
+
+
+def _last_needed(graph: Graph, names: Collection[str]) -> tuple[str, ...]:
+    """The fewest of `names` whose making makes them all. A run holds its outputs to its end."""
+    needed: set[str] = set()
+    last = []
+    for node in reversed(graph.nodes):
+        if node.name in names and node.name not in needed:
+            last.append(node.name)
+        if node.name in names or node.name in needed:
+            needed.update(node.reads)
+    return tuple(last)

@@ -1,5 +1,6 @@
 """A loaded model, not yet bound to a device or an input size."""
 
+import numbers
 import operator
 import os
 import warnings
@@ -13,12 +14,12 @@ from netlap_engine import formats, synthetic
 from netlap_engine.backends import build_in_background, build_program, is_gpu
 from netlap_engine.backends.base import Program, Progress, Request
 from netlap_engine.backends.layerwise import Callback, LayerwiseProgram
-from netlap_engine.calibration import calibrated_for_timing
+from netlap_engine.calibration import calibrated, calibrated_for_timing, lacks_scales, with_synthetic_scales
 from netlap_engine.errors import NetlapWarning, UnsupportedError, UsageError, nearest
-from netlap_engine.formats.source import Source
+from netlap_engine.formats.source import Calibrated, Source
 from netlap_engine.graph import Graph
 from netlap_engine.passes.quantize import dequantize, is_quantized
-from netlap_engine.runner import Runner
+from netlap_engine.runner import Inputs, Runner, checked_inputs
 from netlap_engine.weights import Shape
 
 FilePath = str | os.PathLike[str]
@@ -37,6 +38,7 @@ class Network:
         self._source = source
         self._seed = seed
         self._graphs: dict[tuple[tuple[str, Shape], ...], Graph] = {}
+        self._scaled: dict[int, Graph] = {}  # by the id of one of those, if it lacks scales
         self._packed: object = None
 
     @property
@@ -98,9 +100,11 @@ class Network:
             raise UsageError(f"threads must be 1 or more, not {threads}")
         graph = self.graph(input_shapes, outputs)
         pinned = None if cpus is None else _integers(cpus, "cpus")
-        precision = ("int8" if is_quantized(graph) else "fp32") if precision is None else precision
+        precision = _own_precision(graph) if precision is None else precision
         request = Request(device, precision, threads, pinned, _progress_of(tune))
-        graph = _in_precision(graph, request)
+        if precision == "int8" and is_gpu(device):
+            raise UnsupportedError("Vulkan has no int8 kernels; ask for fp16 or fp32, or for the CPU")
+        graph = self._in_precision(self.graph(input_shapes), graph.outputs, precision)
 
         def build(request: Request) -> Program:
             if before_layer is None and after_layer is None:
@@ -131,13 +135,48 @@ class Network:
         *,
         input_shapes: Mapping[str, Sequence[int]] | None = None,
         outputs: Sequence[str] | None = None,
-        precision: str = "fp32",
+        precision: str | None = None,
     ) -> None:
-        """Write the network in the format that the suffix names, with "fp32" or "fp16" weights.
+        """Write the network in the format that the suffix names, in "fp32", "fp16" or "int8".
 
+        `precision` is the model's own unless given, and means what it does to `compile`.
         An existing file is never replaced, and a failure leaves no file behind.
         """
-        formats.save_model(self.graph(input_shapes, outputs), Path(path), precision)
+        graph = self.graph(input_shapes, outputs)
+        precision = _own_precision(graph) if precision is None else precision
+        formats.check_destination(Path(path), precision)
+        graph = self._in_precision(self.graph(input_shapes), graph.outputs, precision)
+        formats.save_model(graph, Path(path), precision)
+
+    def quantize(
+        self,
+        samples: Iterable[Inputs],
+        *,
+        input_shapes: Mapping[str, Sequence[int]] | None = None,
+        percentile: float = 100,
+    ) -> "Network":
+        """The network in int8 at one size. Each sample is what `Runner.run` takes, and is read once.
+
+        A tensor's range covers that percentile of its magnitudes on the samples; 100 is min-max.
+        """
+        if not isinstance(percentile, numbers.Real) or not 50 <= percentile <= 100:
+            raise UsageError(f"the percentile must be from 50 to 100, such as 99.99, not {percentile!r}")
+        if isinstance(samples, str | bytes | Mapping) or not isinstance(samples, Iterable):
+            raise UsageError("samples must be a list or another iterable of inputs")
+        graph = self.graph(input_shapes)
+        shapes = {name: graph.shape(name) for name in graph.inputs}
+        checked = (checked_inputs(sample, shapes) for sample in samples)
+        return Network(Calibrated(calibrated(graph, checked, percentile)), self._seed)
+
+    def _in_precision(self, whole: Graph, outputs: tuple[str, ...], precision: str) -> Graph:
+        if precision != "int8":
+            return dequantize(replace(whole, outputs=outputs))
+        if not is_quantized(whole):
+            warnings.warn(TIMING_ONLY, NetlapWarning, stacklevel=3)
+            return calibrated_for_timing(replace(whole, outputs=outputs))
+        if lacks_scales(whole) and id(whole) not in self._scaled:
+            self._scaled[id(whole)] = with_synthetic_scales(whole)
+        return replace(self._scaled.get(id(whole), whole), outputs=outputs)
 
 
 def load(
@@ -156,15 +195,8 @@ def load(
     return Network(formats.open_model(_file(model), None if weights is None else _file(weights), fork), seed)
 
 
-def _in_precision(graph: Graph, request: Request) -> Graph:
-    if request.precision != "int8":
-        return dequantize(graph)
-    if is_gpu(request.device):
-        raise UnsupportedError("Vulkan has no int8 kernels; ask for fp16 or fp32, or for the CPU")
-    if is_quantized(graph):
-        return graph
-    warnings.warn(TIMING_ONLY, NetlapWarning, stacklevel=3)
-    return calibrated_for_timing(graph)
+def _own_precision(graph: Graph) -> str:
+    return "int8" if is_quantized(graph) else "fp32"
 
 
 def _file(given: FilePath | Contents) -> Path | bytes:

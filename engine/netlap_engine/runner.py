@@ -13,7 +13,7 @@ from netlap_engine.backends.base import Program, Settings, Step, Timing
 from netlap_engine.errors import UsageError
 from netlap_engine.graph import Graph, format_shape
 from netlap_engine.synthetic import make_input
-from netlap_engine.weights import Array
+from netlap_engine.weights import Array, Shape
 
 Inputs = ArrayLike | Mapping[str, ArrayLike]
 
@@ -45,13 +45,13 @@ class Runner:
 
     def run(self, inputs: Inputs) -> dict[str, Array]:
         """Run on an array, or on {input name: array}; returns {output name: new array} in model order."""
-        arrays = self._checked(inputs)
+        arrays = checked_inputs(inputs, self.input_shapes)
         with self._lock:
             return self._open().run(arrays)
 
     def profile(self, inputs: Inputs) -> Timing:
         """Run once and time each of `steps`. This is a little slower than `run`."""
-        arrays = self._checked(inputs)
+        arrays = checked_inputs(inputs, self.input_shapes)
         with self._lock:
             return self._open().profile(arrays)
 
@@ -82,27 +82,27 @@ class Runner:
             raise UsageError("this runner is closed")
         return self._program
 
-    def _checked(self, inputs: Inputs) -> dict[str, Array]:
-        shapes = self.input_shapes
-        if not isinstance(inputs, Mapping):
-            if len(shapes) != 1:
-                raise UsageError(f"this network needs a dict with the inputs {', '.join(shapes)}")
-            inputs = dict.fromkeys(shapes, inputs)
-        if inputs.keys() != shapes.keys():
-            raise UsageError(f"the inputs are {', '.join(shapes)}, but got {', '.join(map(str, inputs))}")
-        arrays = {}
-        for name, shape in shapes.items():
-            array = np.asarray(inputs[name])
-            if array.dtype.kind not in "fiub":
-                raise UsageError(f"input {name!r} must hold real numbers, not {array.dtype}")
-            if array.shape != shape:
-                raise UsageError(
-                    f"input {name!r} must have shape {format_shape(shape)}, not {format_shape(array.shape)}"
-                )
-            flags = array.flags
-            ready = array.dtype == np.float32 and flags.c_contiguous and flags.aligned
-            arrays[name] = array if ready else np.array(array, np.float32, order="C")
-        return arrays
+
+def checked_inputs(inputs: Inputs, shapes: Mapping[str, Shape]) -> dict[str, Array]:
+    if not isinstance(inputs, Mapping):
+        if len(shapes) != 1:
+            raise UsageError(f"this network needs a dict with the inputs {', '.join(shapes)}")
+        inputs = dict.fromkeys(shapes, inputs)
+    if inputs.keys() != shapes.keys():
+        raise UsageError(f"the inputs are {', '.join(shapes)}, but got {', '.join(map(str, inputs))}")
+    arrays = {}
+    for name, shape in shapes.items():
+        array = np.asarray(inputs[name])
+        if array.dtype.kind not in "fiub":
+            raise UsageError(f"input {name!r} must hold real numbers, not {array.dtype}")
+        if array.shape != shape:
+            raise UsageError(
+                f"input {name!r} must have shape {format_shape(shape)}, not {format_shape(array.shape)}"
+            )
+        flags = array.flags
+        ready = array.dtype == np.float32 and flags.c_contiguous and flags.aligned
+        arrays[name] = array if ready else np.array(array, np.float32, order="C")
+    return arrays
 
 
 def _close(program: Program, lock: threading.RLock) -> None:

@@ -20,8 +20,11 @@ def convert(
     fork: ForkOption = None,
     size: SizeOption = None,
     precision: Annotated[
-        str, typer.Option("--precision", metavar="NAME", help="How weights are stored: fp32 or fp16.")
-    ] = "fp32",
+        str | None,
+        typer.Option(
+            "--precision", metavar="NAME", help="fp32, fp16 or int8. Default: int8 if the model is, or fp32."
+        ),
+    ] = None,
     outputs: Annotated[
         list[str] | None,
         typer.Option("--output", metavar="TENSOR", help="End the model at this tensor; may be repeated."),

@@ -20,7 +20,14 @@ Labels = Annotated[
     Path | None, typer.Option("--labels", metavar="FILE", help="The classes' names, one a line.")
 ]
 Device = Annotated[str, typer.Option("--device", metavar="NAME", help="cpu, vulkan, vulkan:N or reference.")]
-Precision = Annotated[str, typer.Option("--precision", metavar="NAME", help="Such as fp32 or fp16.")]
+Precision = Annotated[
+    str | None,
+    typer.Option(
+        "--precision",
+        metavar="NAME",
+        help="fp32, fp16, bf16 or int8. Default: int8 if the model is, or fp32.",
+    ),
+]
 Fit = Annotated[
     str | None,
     typer.Option("--fit", metavar="HOW", help="stretch, letterbox or crop. Default: as the model's program."),
@@ -51,7 +58,7 @@ def classify(
     scale: Scale = None,
     bgr: Bgr = False,
     device: Device = "cpu",
-    precision: Precision = "fp32",
+    precision: Precision = None,
 ) -> None:
     """Show the most probable classes of a picture."""
     from netlap.vision import pictures, preparation, tasks
@@ -98,7 +105,7 @@ def detect(
     scale: Scale = None,
     bgr: Bgr = False,
     device: Device = "cpu",
-    precision: Precision = "fp32",
+    precision: Precision = None,
 ) -> None:
     """Find the objects in a picture."""
     from netlap.vision import pictures, preparation, tasks

@@ -7,10 +7,12 @@ from netlap_engine.formats import onnx
 from netlap_engine.formats.darknet.reader import DarknetSource
 from netlap_engine.formats.ncnn.reader import NcnnSource
 from netlap_engine.formats.ncnn.writing.writer import write as write_ncnn
+from netlap_engine.formats.new_files import refuse_existing
 from netlap_engine.formats.source import Source
 from netlap_engine.graph import Graph
 
-SAVED_PRECISIONS = ("fp32", "fp16")
+SAVED_PRECISIONS = ("fp32", "fp16", "int8")
+_WRITERS = {".onnx": onnx.write, ".param": write_ncnn}
 
 
 def open_model(model: Path | bytes, weights: Path | bytes | None, fork: str | None) -> Source:
@@ -30,12 +32,15 @@ def open_model(model: Path | bytes, weights: Path | bytes | None, fork: str | No
     raise ModelError(f"{model}: unknown kind of model; expected .cfg, .param, .param.bin or .onnx")
 
 
-def save_model(graph: Graph, path: Path, precision: str) -> None:
+def check_destination(path: Path, precision: str) -> None:
+    """Raise now what would otherwise come only after a long calibration."""
     if precision not in SAVED_PRECISIONS:
         raise UsageError(f"cannot save weights as {precision!r}{nearest(precision, SAVED_PRECISIONS)}")
-    suffix = path.suffix.lower()
-    if suffix == ".onnx":
-        return onnx.write(graph, path, precision)
-    if suffix == ".param":
-        return write_ncnn(graph, path, precision)
-    raise UsageError(f"{path}: unknown kind of model; the name must end in .param or .onnx")
+    if path.suffix.lower() not in _WRITERS:
+        raise UsageError(f"{path}: unknown kind of model; the name must end in .param or .onnx")
+    refuse_existing(path)
+
+
+def save_model(graph: Graph, path: Path, precision: str) -> None:
+    check_destination(path, precision)
+    _WRITERS[path.suffix.lower()](graph, path, precision)

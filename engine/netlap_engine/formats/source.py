@@ -1,9 +1,11 @@
 """What every reader makes of a model file."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Protocol
 
-from netlap_engine.graph import Graph
+from netlap_engine.errors import UsageError
+from netlap_engine.graph import Graph, format_shape
 from netlap_engine.weights import Shape
 
 
@@ -18,3 +20,27 @@ class Source(Protocol):
 
     def build(self, input_shapes: Mapping[str, Shape]) -> Graph:
         """Inputs not named keep the file's shape. Weights that no file gives are `Unset`."""
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    """The source of a network that was quantised in memory, at one size."""
+
+    graph: Graph
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.graph.inputs
+
+    @property
+    def metadata(self) -> Mapping[str, object]:
+        return self.graph.metadata
+
+    def build(self, input_shapes: Mapping[str, Shape]) -> Graph:
+        for name, shape in input_shapes.items():
+            if shape != (own := self.graph.shape(name)):
+                raise UsageError(
+                    f"the network was quantised with {name!r} of shape {format_shape(own)}; "
+                    f"for {format_shape(shape)}, give those input_shapes to quantize"
+                )
+        return self.graph

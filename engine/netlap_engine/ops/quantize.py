@@ -38,6 +38,13 @@ class Grid:
 
 
 @dataclass(frozen=True)
+class UnsetGrid(Grid):
+    """Stands in for a grid that no file gives, until `calibration.with_synthetic_scales` replaces it."""
+
+    scale: float = 16.0
+
+
+@dataclass(frozen=True)
 class Quantize(Op):
     """Moves every value to the nearest point of the grid."""
 

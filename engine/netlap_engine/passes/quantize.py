@@ -8,7 +8,7 @@ from netlap_engine import ops
 from netlap_engine.graph import Graph, Node
 from netlap_engine.passes.fuse import TAKES_RESIDUAL as PRODUCTS
 from netlap_engine.passes.fuse import fuse_epilogues
-from netlap_engine.passes.grids import keeps_grid
+from netlap_engine.passes.grids import keeps_grid, known_grids
 from netlap_engine.weights import Quantized
 
 
@@ -48,10 +48,7 @@ def quantize(graph: Graph, ranges: Mapping[str, float]) -> Graph:
     Grids are symmetric, and the same on both sides of an operator that keeps them. Weights get a step for
     each filter. Every tensor keeps its name; that of the rounded one ends in "#int8".
     """
-    group_of = _grid_groups(graph)
-    largest: dict[str, float] = {}
-    for name, extent in ranges.items():
-        largest[group_of(name)] = max(extent, largest.get(group_of(name), 0.0))
+    grids = _symmetric_grids(graph, ranges)
     tensors, rounded, nodes = dict(graph.tensors), dict[str, str](), list[Node]()
 
     def add_quantizer(name: str, sources: tuple[str, ...]) -> None:
@@ -60,17 +57,41 @@ def quantize(graph: Graph, ranges: Mapping[str, float]) -> Graph:
             while rounded[name] in tensors:
                 rounded[name] += "#"
             tensors[rounded[name]] = tensors[name]
-            grid = ops.Grid(127 / min(max(largest[group_of(name)], 1e-12), 1e12))
-            nodes.append(Node(rounded[name], ops.Quantize(grid), (name,), sources=sources))
+            nodes.append(Node(rounded[name], ops.Quantize(grids[name]), (name,), sources=sources))
 
     for node in graph.nodes:
         for name in node.inputs:  # of these, only the graph's inputs have no Quantize yet
             add_quantizer(name, node.sources[:1])
         if isinstance(node.op, PRODUCTS) and node.inputs[0] in rounded:
-            node = replace(node, weights={**node.weights, "weight": Quantized.of(node.weights["weight"])})
+            node = _with_rounded_weight(node)
         nodes.append(replace(node, inputs=tuple(rounded.get(name, name) for name in node.inputs)))
         add_quantizer(node.name, node.sources[-1:])
     return replace(graph, nodes=tuple(nodes), tensors=tensors)
+
+
+def fit_grids(graph: Graph, ranges: Mapping[str, float]) -> Graph:
+    """Give the Quantize nodes that a graph has the grids that `quantize` would, and round those weights."""
+    grids, on_a_grid = _symmetric_grids(graph, ranges), known_grids(graph)
+
+    def fitted(node: Node) -> Node:
+        if isinstance(node.op, ops.Quantize):
+            return replace(node, op=ops.Quantize(grids[node.inputs[0]]))
+        is_integer = isinstance(node.op, PRODUCTS) and node.inputs[0] in on_a_grid
+        return _with_rounded_weight(node) if is_integer else node
+
+    return graph.with_nodes(map(fitted, graph.nodes))
+
+
+def _with_rounded_weight(node: Node) -> Node:
+    return replace(node, weights={**node.weights, "weight": Quantized.of(node.weights["weight"])})
+
+
+def _symmetric_grids(graph: Graph, ranges: Mapping[str, float]) -> dict[str, ops.Grid]:
+    group_of = _grid_groups(graph)
+    largest: dict[str, float] = {}
+    for name, extent in ranges.items():
+        largest[group_of(name)] = max(extent, largest.get(group_of(name), 0.0))
+    return {name: ops.Grid(127 / min(max(largest[group_of(name)], 1e-12), 1e12)) for name in ranges}
 
 
 def _grid_groups(graph: Graph) -> Callable[[str], str]:

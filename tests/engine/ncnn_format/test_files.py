@@ -213,11 +213,6 @@ def test_one_error_lists_all_that_is_unsupported():
         netlap_engine.load(text.encode())
 
 
-def test_int8_models_are_refused_as_such(shared):
-    with pytest.raises(UnsupportedError, match="not supported: int8 Convolution"):
-        netlap_engine.load(shared / "models/ncnn/squeezenet_int8.param")
-
-
 @pytest.mark.parametrize("device", ["reference", "cpu"])
 def test_a_registered_operator_gets_its_parameters_and_weights(monkeypatch, device):
     monkeypatch.setattr(custom, "_REGISTERED", {})

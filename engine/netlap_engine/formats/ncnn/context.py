@@ -3,7 +3,7 @@
 import math
 import struct
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from netlap_engine.formats import lowering
 from netlap_engine.formats.ncnn.param import Entry
 from netlap_engine.formats.ncnn.weights_file import Cursor
 from netlap_engine.graph import GraphBuilder, format_shape
+from netlap_engine.ops import Grid
 from netlap_engine.ops.reduction import LOWEST
 from netlap_engine.weights import Array, Computed, Shape, Stored, Unset, Weight
 
@@ -24,6 +25,7 @@ class Context:
     graph: GraphBuilder
     cursor: Cursor
     entry: Entry
+    requantised: dict[str, Grid] = field(default_factory=dict)  # the blobs so far that hold bytes
 
     @property
     def x(self) -> str:

@@ -14,6 +14,7 @@ from netlap_engine.formats.files import MAX_TEXT_BYTES, map_file
 from netlap_engine.formats.ncnn import param
 from netlap_engine.formats.ncnn.context import Context
 from netlap_engine.formats.ncnn.layers import LAYERS
+from netlap_engine.formats.ncnn.layers.products import INT8, follow_requantised
 from netlap_engine.formats.ncnn.param import Entry
 from netlap_engine.formats.ncnn.weights_file import Cursor, WeightsFile
 from netlap_engine.graph import Graph, GraphBuilder, format_shape
@@ -70,7 +71,7 @@ class NcnnSource:
         return graph
 
     def _build(self, shapes: Mapping[str, Shape]) -> Graph:
-        graph, cursor = GraphBuilder(), Cursor(self._file)
+        graph, cursor, requantised = GraphBuilder(), Cursor(self._file), dict[str, ops.Grid]()
         detections = (e for e in self._entries if "Detection" in e.type and not custom.is_registered(e.type))
         boxes = {name for entry in detections for name in entry.outputs}
         for entry in self._entries:
@@ -80,7 +81,7 @@ class NcnnSource:
                 if entry.type == "Input":
                     graph.input(entry.outputs[0], shapes[entry.outputs[0]])
                 else:
-                    _translate(Context(graph, cursor, entry))
+                    _translate(Context(graph, cursor, entry, requantised))
         cursor.check_finished(Path(self._name).name)
         read = {name for entry in self._entries for name in entry.inputs}
         outputs = [name for entry in self._entries for name in entry.outputs if name not in read]
@@ -100,6 +101,7 @@ def _translate(layer: Context) -> None:
     graph, entry = layer.graph, layer.entry
     for name in entry.inputs:
         graph.shape(name)
+    follow_requantised(layer, _is_int8(entry))
     graph.begin_layer(entry.name, entry.type, entry.outputs)
     results = _custom(layer) if custom.is_registered(entry.type) else LAYERS[entry.type].translate(layer)
     for name, result in zip(entry.outputs, [results] if isinstance(results, str) else results, strict=True):
@@ -107,6 +109,11 @@ def _translate(layer: Context) -> None:
             graph.add(ops.Identity(), result, name=name)
         else:
             graph.rename_last(name)
+
+
+def _is_int8(entry: Entry) -> bool:
+    kind = None if custom.is_registered(entry.type) else LAYERS[entry.type]
+    return kind is not None and kind.int8_id == INT8 and bool(entry.values.get(INT8))
 
 
 def _custom(layer: Context) -> Iterator[str]:

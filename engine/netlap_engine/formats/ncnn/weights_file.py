@@ -38,6 +38,10 @@ class Indexed(Weight):
         return self._table[self._indices[start:stop]]
 
 
+class Int8(Stored):
+    """Codes, which mean nothing without their scales."""
+
+
 class Cursor:
     """Hands out a file's buffers in order. Without a file, every weight is Unset."""
 
@@ -51,13 +55,15 @@ class Cursor:
         key = (self._file.key, self._position, shape, "raw")
         return Stored(self._read(self._file, "<f4", shape), key)
 
-    def tagged(self, shape: Shape) -> Weight:
+    def tagged(self, shape: Shape, *, has_scales: bool = False) -> Weight:
         if self._file is None:
             return Unset(shape)
         key = (self._file.key, self._position, shape)
         tag = int(self._read(self._file, "<u4", (1,))[0])
         if tag in _FLOAT_TYPES:
             return Stored(self._read(self._file, _FLOAT_TYPES[tag], shape), key)
+        if tag == INT8_TAG and has_scales:
+            return Int8(self._read(self._file, "i1", shape), key)
         if tag == INT8_TAG:
             raise UnsupportedError(f"{self._file.name} holds int8 weights, but the layer has no int8 scales")
         return Indexed(self._read(self._file, "<f4", (256,)), self._read(self._file, "u1", shape), key)

@@ -38,13 +38,13 @@ _SHAPE = (0, 1, 2, 11)
 LAYERS = {
     "Input": LayerType(lambda layer: layer.entry.outputs[0], _SHAPE, range(1)),  # the reader declares it
     "MemoryData": LayerType(movement.memory_data, (*_SHAPE, 21), range(1)),
-    "Convolution": LayerType(spatial.convolution, _FILTER, int8_id=8),
-    "ConvolutionDepthWise": LayerType(spatial.convolution, (*_FILTER, 7), int8_id=8),
+    "Convolution": LayerType(spatial.convolution, (*_FILTER, 8), int8_id=8),
+    "ConvolutionDepthWise": LayerType(spatial.convolution, (*_FILTER, 7, 8), int8_id=8),
     "Deconvolution": LayerType(spatial.deconvolution, _DECONVOLUTION),
     "DeconvolutionDepthWise": LayerType(spatial.deconvolution, (*_DECONVOLUTION, 7)),
     "Pooling": LayerType(spatial.pooling, (*range(9), *range(11, 16), 18)),
     "Interp": LayerType(spatial.interp, range(7), range(1, 3)),
-    "InnerProduct": LayerType(matrix.inner_product, (0, 1, 2, 9, 10), int8_id=8),
+    "InnerProduct": LayerType(matrix.inner_product, (0, 1, 2, 8, 9, 10), int8_id=8),
     # 12 and 20 to 22 choose ncnn's memory layout and tile sizes.
     "Gemm": LayerType(matrix.gemm, (*range(13), 14, 20, 21, 22), range(4), int8_id=18),
     "MatMul": LayerType(matrix.mat_mul, (0,), range(2, 3)),

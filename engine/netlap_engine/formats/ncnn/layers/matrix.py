@@ -7,7 +7,8 @@ import numpy as np
 from netlap_engine import ops
 from netlap_engine.errors import ModelError, UnsupportedError
 from netlap_engine.formats.ncnn.context import Context, derived, filled
-from netlap_engine.formats.ncnn.layers.elementwise import fused_activation, scaled
+from netlap_engine.formats.ncnn.layers.elementwise import scaled
+from netlap_engine.formats.ncnn.layers.products import INT8, add_product
 from netlap_engine.graph import format_shape
 from netlap_engine.weights import Shape, Weight
 
@@ -21,11 +22,11 @@ def inner_product(layer: Context) -> str:
             f"{layer.integer(2):,} weights do not make {outputs} outputs "
             f"of a {format_shape(layer.shape)} input"
         )
-    weights = {"weight": layer.cursor.tagged((outputs, inputs))}
+    weights = {"weight": layer.cursor.tagged((outputs, inputs), has_scales=bool(layer.integer(INT8)))}
     if layer.integer(1):
         weights["bias"] = layer.cursor.raw((outputs,))
     op = ops.Linear(outputs) if by_rows else ops.Dense((outputs,))
-    return fused_activation(layer, layer.graph.add(op, layer.x, weights=weights))
+    return add_product(layer, op, layer.x, weights)
 
 
 def _transposed(layer: Context, x: str) -> str:

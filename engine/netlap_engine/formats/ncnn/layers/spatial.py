@@ -10,7 +10,8 @@ from netlap_engine import ops
 from netlap_engine.errors import ModelError, UnsupportedError
 from netlap_engine.formats import lowering
 from netlap_engine.formats.ncnn.context import Context
-from netlap_engine.formats.ncnn.layers.elementwise import fused_activation, own_activation
+from netlap_engine.formats.ncnn.layers.elementwise import own_activation
+from netlap_engine.formats.ncnn.layers.products import INT8, add_product
 from netlap_engine.weights import Shape, Weight
 
 SAME_UPPER, SAME_LOWER = -233, -234  # as pads: keep the size, with an odd pixel after or before
@@ -60,7 +61,7 @@ def _filters(layer: Context, *filter_shape: int) -> dict[str, Weight]:
             f"it has {count:,} weights, but {shape[0]} filters for an input of {layer.shape[0]} channels "
             f"need {math.prod(shape):,}"
         )
-    weights = {"weight": layer.cursor.tagged(shape)}
+    weights = {"weight": layer.cursor.tagged(shape, has_scales=bool(layer.integer(INT8)))}
     if layer.integer(5):
         weights["bias"] = layer.cursor.raw(shape[:1])
     return weights
@@ -70,16 +71,18 @@ def convolution(layer: Context) -> str:
     graph, x, window, groups = layer.graph, layer.x, _filter_window(layer), _groups(layer)
     if len(layer.shape) == 1 and window.taps == groups == 1:
         weights = _filters(layer, layer.shape[0])
-        return fused_activation(layer, graph.add(ops.Dense((layer.integer(0),)), x, weights=weights))
+        return add_product(layer, ops.Dense((layer.integer(0),)), x, weights)
     channels, *extents = layer.image()
     if set(window.pads) in ({SAME_UPPER}, {SAME_LOWER}):
         window = replace(window, pads=_same_pads(window, tuple(extents), SAME_LOWER in window.pads))
     if any(window.pads) and (value := layer.number(18)):
+        if layer.integer(INT8):
+            raise UnsupportedError(f"an int8 layer can be padded only with 0, not {value:g} (parameter 18)")
         top, left, bottom, right = window.pads
         x = graph.add(ops.Pad(((0, 0), (top, bottom), (left, right)), value), x)
         window = replace(window, pads=(0, 0, 0, 0))
     weights = _filters(layer, channels // groups, *window.kernel)
-    return fused_activation(layer, graph.add(ops.Conv(layer.integer(0), window, groups), x, weights=weights))
+    return add_product(layer, ops.Conv(layer.integer(0), window, groups), x, weights)
 
 
 def deconvolution(layer: Context) -> str:

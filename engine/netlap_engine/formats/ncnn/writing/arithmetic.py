@@ -14,6 +14,7 @@ from netlap_engine.formats.ncnn.layers.elementwise import (
     UNARY_OPERATIONS,
 )
 from netlap_engine.formats.ncnn.param import Value
+from netlap_engine.formats.ncnn.writing import int8
 from netlap_engine.formats.ncnn.writing.draft import MAX_RANK, Blob, Buffer, Draft, bias_or_zeros
 from netlap_engine.graph import Node, Op
 from netlap_engine.ops import Activation
@@ -168,28 +169,27 @@ def reduce(draft: Draft, node: Node, op: ops.Reduce) -> Blob:
     return x
 
 
-def filter_buffers(node: Node) -> list[Buffer]:
-    return [
-        Buffer(node.weights[role], role == "weight") for role in ("weight", "bias") if role in node.weights
-    ]
-
-
 def dense(draft: Draft, node: Node, op: Op) -> Blob:
     """Any operator whose weight is a matrix that meets the whole input."""
     x, weight = draft.held(node.inputs[0]), node.weights["weight"]
     if len(x.shape) == 2:  # ncnn would treat each row alone
         x = draft.reshaped(x, (math.prod(x.shape),))
     values = {0: weight.shape[0], 1: int("bias" in node.weights), 2: weight.size, **fused_values(node)}
-    return draft.add("InnerProduct", [x], weight.shape[:1], values, filter_buffers(node))
+    mode, buffers = int8.filters(draft, node)
+    return draft.add("InnerProduct", [x], weight.shape[:1], values | mode, buffers)
 
 
 def linear(draft: Draft, node: Node, op: ops.Linear) -> Blob:
     *outer, width = draft.graph.shape(node.inputs[0])
     if (rows := math.prod(outer)) == 1:
         return dense(draft, node, op)
+    x, shape = draft.held(node.inputs[0], (rows, width)), (rows, op.outputs)
+    mode, buffers = int8.filters(draft, node)
+    if mode:  # Gemm's int8 would choose its input's scale anew at every run
+        sizes = {0: op.outputs, 1: int("bias" in node.weights), 2: op.outputs * width}
+        return draft.add("InnerProduct", [x], shape, sizes | mode, buffers)
     values = {3: 1, 5: 1, 6: 1, 8: op.outputs, 9: width, 10: 4 if "bias" in node.weights else -1}
-    buffers = [Buffer(buffer.weight, tagged=True) for buffer in filter_buffers(node)]
-    return draft.add("Gemm", [draft.held(node.inputs[0], (rows, width))], (rows, op.outputs), values, buffers)
+    return draft.add("Gemm", [x], shape, values, [Buffer(buffer.weight, tagged=True) for buffer in buffers])
 
 
 def mat_mul(draft: Draft, node: Node, op: ops.MatMul) -> Blob:

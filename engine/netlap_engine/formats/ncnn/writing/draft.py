@@ -30,6 +30,7 @@ class Blob:
 class Buffer:
     weight: Weight
     tagged: bool = False
+    int8: bool = False  # its values are codes, once rounded
 
 
 class Draft:

@@ -8,7 +8,8 @@ from netlap_engine import ops
 from netlap_engine.errors import UnsupportedError
 from netlap_engine.formats.ncnn.layers.spatial import InterpSettings, resampling
 from netlap_engine.formats.ncnn.param import Value
-from netlap_engine.formats.ncnn.writing.arithmetic import activate, dense, filter_buffers, fused_values
+from netlap_engine.formats.ncnn.writing import int8
+from netlap_engine.formats.ncnn.writing.arithmetic import activate, dense, fused_values
 from netlap_engine.formats.ncnn.writing.draft import Blob, Draft
 from netlap_engine.formats.response_norm import ResponseNorm
 from netlap_engine.graph import Node
@@ -22,11 +23,7 @@ def _window_values(window: ops.Window, stride_key: int, pad_keys: tuple[int, ...
 
 def conv(draft: Draft, node: Node, op: ops.Conv) -> Blob:
     window = op.window
-    if (
-        draft.graph.shape(node.inputs[0])[-2:] == window.kernel == (1, 1)
-        and op.groups == 1
-        and not any(window.pads)
-    ):
+    if not int8.is_convolution(draft.graph, node):
         return dense(draft, node, op)
     values = {0: op.filters, **_window_values(window, 3, (14, 4, 16, 15))}
     values |= {2: window.dilation[1], 12: window.dilation[0], 5: int("bias" in node.weights)}
@@ -36,9 +33,8 @@ def conv(draft: Draft, node: Node, op: ops.Conv) -> Blob:
         **fused_values(node),
     }
     kind = "ConvolutionDepthWise" if op.groups > 1 else "Convolution"
-    return draft.add(
-        kind, [draft.image(node)], draft.graph.shape(node.name)[-3:], values, filter_buffers(node)
-    )
+    mode, buffers = int8.filters(draft, node)
+    return draft.add(kind, [draft.image(node)], draft.graph.shape(node.name)[-3:], values | mode, buffers)
 
 
 def pool(draft: Draft, node: Node, op: ops.Pool) -> Blob:

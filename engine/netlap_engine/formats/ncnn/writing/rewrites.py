@@ -9,14 +9,16 @@ import numpy as np
 from netlap_engine import ops, passes
 from netlap_engine.formats.ncnn.context import filled
 from netlap_engine.formats.ncnn.writing.arithmetic import fusable
+from netlap_engine.formats.ncnn.writing.int8 import round_only_at_products
 from netlap_engine.formats.response_norm import join_response_norms
 from netlap_engine.graph import Epilogue, Graph, Node
 from netlap_engine.passes.merge import merge_pairs
+from netlap_engine.passes.prune import remove_dead
 from netlap_engine.weights import Computed
 
 
 def prepare(graph: Graph) -> Graph:
-    graph = join_response_norms(passes.simplify(graph))
+    graph = join_response_norms(passes.simplify(round_only_at_products(remove_dead(graph))))
     nodes = {node.name: node for node in graph.nodes}
     for name, node in nodes.items():
         nodes[name] = _per_channel(graph, nodes, node) or node

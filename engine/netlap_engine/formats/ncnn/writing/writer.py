@@ -10,16 +10,17 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from netlap_engine import ops
-from netlap_engine.errors import UnsupportedError
+from netlap_engine.errors import ModelError, UnsupportedError
 from netlap_engine.formats.ncnn.listing import as_text, with_splits
 from netlap_engine.formats.ncnn.param import Entry
-from netlap_engine.formats.ncnn.weights_file import FLOAT16_TAG, FLOAT32_TAG
+from netlap_engine.formats.ncnn.weights_file import FLOAT16_TAG, FLOAT32_TAG, INT8_TAG
 from netlap_engine.formats.ncnn.writing import arithmetic, images, movement, rewrites
 from netlap_engine.formats.ncnn.writing.draft import Blob, Buffer, Draft, shape_values
 from netlap_engine.formats.new_files import new_files
 from netlap_engine.formats.response_norm import ResponseNorm
 from netlap_engine.graph import Graph, Node, Op
 from netlap_engine.ops import detection
+from netlap_engine.weights import Weight
 
 _WRITERS: Mapping[type[Op], Callable[[Draft, Node, Any], Blob]] = {
     ops.Activation: arithmetic.activation,
@@ -34,6 +35,7 @@ _WRITERS: Mapping[type[Op], Callable[[Draft, Node, Any], Blob]] = {
     ops.MatMul: arithmetic.mat_mul,
     ops.Pad: movement.pad,
     ops.Pool: images.pool,
+    ops.Quantize: movement.same_values,  # the product that reads it does the rounding
     ops.Reduce: arithmetic.reduce,
     ops.Reshape: movement.same_values,
     ops.Resize: images.resize,
@@ -56,7 +58,10 @@ def write(graph: Graph, path: Path, precision: str) -> None:
     with new_files(path, path.with_suffix(".bin")) as (param, weights):
         param.write(text.encode())
         for buffer in draft.buffers:
-            _write_buffer(weights, buffer, half=buffer.tagged and precision == "fp16")
+            if buffer.int8:
+                _write_codes(weights, buffer.weight)
+            else:
+                _write_buffer(weights, buffer, half=buffer.tagged and precision == "fp16")
 
 
 def _draft(graph: Graph) -> Draft:
@@ -114,6 +119,16 @@ def _named(draft: Draft) -> list[Entry]:
         for entry in draft.entries
     ]
     return with_splits(entries, outputs)
+
+
+def _write_codes(file: BinaryIO, codes: Weight) -> None:
+    """ncnn's kernels count on there being no -128."""
+    file.write(struct.pack("<I", INT8_TAG))
+    for _, rows in codes.slabs():
+        if np.isnan(rows).any():
+            raise ModelError("a weight is NaN or infinite, so it cannot be written in int8")
+        file.write(np.rint(rows).clip(-127, 127).astype(np.int8).tobytes())
+    file.write(bytes(-codes.size % 4))
 
 
 def _write_buffer(file: BinaryIO, buffer: Buffer, half: bool) -> None:

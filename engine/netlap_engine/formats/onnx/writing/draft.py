@@ -9,7 +9,7 @@ import onnx
 from numpy.typing import NDArray
 
 from netlap_engine.graph import Graph, Node
-from netlap_engine.weights import Shape, Weight
+from netlap_engine.weights import Quantized, ScaledRows, Shape, Stored, Weight
 
 
 @dataclass(frozen=True)
@@ -93,14 +93,24 @@ class Draft:
         weight = node.weights[role]
         shape = weight.shape if shape is None else shape
         key = (weight.key, shape, transposed)
-        if key not in self._weights:
-            dtype = self._weight_dtype if role == "weight" else "float32"
+        if key not in self._weights and isinstance(weight, Quantized) and self._weight_dtype == "int8":
+            self._weights[key] = self._dequantized(weight, shape, transposed)
+        elif key not in self._weights:
+            dtype = "float16" if role == "weight" and self._weight_dtype == "float16" else "float32"
             name = self._new_name()
             self.initializers.append(Initializer(name, weight, shape, dtype, transposed))
             self._weights[key] = (
                 name if dtype == "float32" else self.add("Cast", name, to=onnx.TensorProto.FLOAT)
             )
         return self._weights[key]
+
+    def _dequantized(self, weight: Quantized, shape: Shape, transposed: bool) -> str:
+        name, steps = self._new_name(), weight.steps.load()
+        signed = ScaledRows(weight.codes, Stored(np.sign(steps)))  # scales must be positive
+        self.initializers.append(Initializer(name, signed, shape, "int8", transposed))
+        scales = self.constant(np.where(steps == 0, np.float32(1), np.abs(steps)))
+        zeros = self.constant(np.zeros(len(steps), np.int8))
+        return self.add("DequantizeLinear", name, scales, zeros, axis=int(transposed))
 
     def begin(self, node: Node) -> None:
         self._stem = node.name

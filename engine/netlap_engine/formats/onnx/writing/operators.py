@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from netlap_engine import ops
 from netlap_engine.formats.onnx.writing import images
 from netlap_engine.formats.onnx.writing.activations import activate
@@ -32,6 +34,15 @@ def _activation(draft: Draft, node: Node, op: ops.Activation) -> Value:
 def _constant(draft: Draft, node: Node, op: ops.Constant) -> Value:
     shape = draft.shape(node.name)
     return Value(draft.weight(node, "value", shape), shape)
+
+
+def _quantize(draft: Draft, node: Node, op: ops.Quantize) -> Value:
+    """A grid about zero is written as int8, and any other as uint8. Both span all 256 codes."""
+    x, grid = draft.held(node.inputs[0]), op.grid
+    zero = np.array(grid.zero + 128, np.uint8) if grid.zero else np.array(0, np.int8)
+    scale_and_zero = draft.number(1 / grid.scale), draft.constant(zero)
+    codes = draft.add("QuantizeLinear", x.name, *scale_and_zero)
+    return Value(draft.add("DequantizeLinear", codes, *scale_and_zero), x.shape)
 
 
 def _affine(draft: Draft, node: Node, op: ops.Affine) -> Value:
@@ -121,6 +132,7 @@ TRANSLATIONS: dict[type[Op], Callable[[Draft, Node, Any], Value]] = {
     ops.MatMul: lambda draft, node, op: _plain(draft, node, "MatMul"),
     ops.Pad: _pad,
     ops.Pool: images.pool,
+    ops.Quantize: _quantize,
     ops.Reduce: _reduce,
     ops.Reshape: _same_values,
     ops.Resize: images.resize,

@@ -19,13 +19,12 @@ from netlap_engine.graph import Graph
 OPSET = 17  # the first with LayerNormalization, and old enough for every current runtime
 IR_VERSION = 8  # the one released with that opset
 MAX_EMBEDDED_BYTES = 2**31 - 2**26  # a protobuf message holds under 2 GiB
+_WEIGHT_TYPES = {"fp32": "float32", "fp16": "float16", "int8": "int8"}
 _PAGE = 4096  # runtimes map external tensors that start on a page
 
 
 def write(graph: Graph, path: Path, precision: str) -> None:
-    draft = _translate(
-        join_response_norms(passes.simplify(graph)), "float16" if precision == "fp16" else "float32"
-    )
+    draft = _translate(join_response_norms(passes.simplify(graph)), _WEIGHT_TYPES[precision])
     size = sum(math.prod(each.shape) * np.dtype(each.dtype).itemsize for each in draft.initializers)
     data_path = path.with_name(f"{path.name}.data")
     with new_files(path, *([data_path] if size > MAX_EMBEDDED_BYTES else [])) as (file, *data_files):
@@ -77,6 +76,9 @@ def _encoded(initializer: Initializer) -> Iterator[bytes]:
     weight = initializer.weight
     pieces = [weight.load().T] if initializer.transposed else (rows for _, rows in weight.slabs())
     for piece in pieces:
+        if initializer.dtype == "int8":
+            yield piece.clip(-128, 127).astype(np.int8).tobytes()  # a code of -128 may have changed its sign
+            continue
         try:
             with np.errstate(over="raise"):
                 narrowed = piece.astype(np.dtype(initializer.dtype).newbyteorder("<"), copy=False)

@@ -1,0 +1,99 @@
+"""Integer products as ncnn's int8 layers, which quantise their own inputs. Other tensors are float."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from netlap_engine import ops
+from netlap_engine.errors import NetlapWarning, UnsupportedError
+from netlap_engine.formats.ncnn.context import filled
+from netlap_engine.formats.ncnn.layers.products import INT8, ONE_SCALE, REQUANTISES, SCALE_FOR_EACH_GROUP
+from netlap_engine.formats.ncnn.param import Value
+from netlap_engine.formats.ncnn.writing.draft import Buffer, Draft
+from netlap_engine.graph import Graph, Node
+from netlap_engine.passes.grids import known_grids
+from netlap_engine.passes.merge import merge_pairs
+from netlap_engine.passes.quantize import is_quantized
+from netlap_engine.weights import Quantized, ScaledRows, Stored, Weight
+
+_SMALLEST_STEP = 1e-30  # ncnn takes the inverse of a product of scales, which must not overflow
+
+
+def round_only_at_products(graph: Graph) -> Graph:
+    """The graph with a Quantize of its own before each integer product, and no other."""
+    if not is_quantized(graph):
+        return graph
+    grids, tensors, nodes = known_grids(graph), dict(graph.tensors), []
+    in_file = {name for layer in graph.layers for name in layer.outputs}
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Quantize):
+            if node.op.grid.zero:
+                raise UnsupportedError(
+                    f"ncnn's int8 has no zero points, but {node.inputs[0]} is quantised with one; "
+                    "save the model in fp32, or calibrate it again with `netlap quantize`"
+                )
+            node = replace(node, op=ops.Identity())
+        elif isinstance(node.weights.get("weight"), Quantized) and (grid := grids.get(node.inputs[0])):
+            name = f"{node.name}#input"
+            while name in tensors:
+                name += "#"
+            tensors[name] = tensors[node.inputs[0]]
+            nodes.append(Node(name, ops.Quantize(grid), node.inputs, sources=node.sources[:1]))
+            node = replace(node, inputs=(name,))
+        nodes.append(node)
+
+    def keep_name(producer: Node, node: Node) -> Node | None:
+        return producer if isinstance(node.op, ops.Identity) and producer.name not in in_file else None
+
+    return merge_pairs(replace(graph, nodes=tuple(nodes), tensors=tensors), keep_name)
+
+
+def input_grid(draft: Draft, node: Node) -> ops.Grid | None:
+    producer = draft.producers.get(node.inputs[0])
+    return producer.op.grid if producer and isinstance(producer.op, ops.Quantize) else None
+
+
+def is_convolution(graph: Graph, node: Node) -> bool:
+    """Whether it is written as one: a 1x1 kernel on a single pixel becomes an InnerProduct."""
+    if not isinstance(op := node.op, ops.Conv):
+        return False
+    on_one_pixel = graph.shape(node.inputs[0])[-2:] == op.window.kernel == (1, 1)
+    return not on_one_pixel or op.groups > 1 or any(op.window.pads)
+
+
+def filters(draft: Draft, node: Node) -> tuple[dict[int, Value], list[Buffer]]:
+    """A convolution's or InnerProduct's int8 parameter, if it has one, and all its buffers."""
+    weight, grid = node.weights["weight"], input_grid(draft, node)
+    bias = [Buffer(node.weights["bias"])] if "bias" in node.weights else []
+    if grid is None or not isinstance(weight, Quantized):
+        return {}, [Buffer(weight, tagged=True), *bias]
+    groups = node.op.groups if isinstance(node.op, ops.Conv) else 1
+    codes, scales = _with_positive_scales(weight, groups if groups > 1 else weight.shape[0])
+    buffers = [Buffer(codes, tagged=True, int8=True), *bias, Buffer(scales), Buffer(filled(grid.scale, 1))]
+    mode = SCALE_FOR_EACH_GROUP if groups > 1 else ONE_SCALE
+    if wanted := _requantised(draft, node):
+        return {INT8: mode + REQUANTISES}, [*buffers, Buffer(filled(wanted.scale, 1))]
+    return {INT8: mode}, buffers
+
+
+def _requantised(draft: Draft, node: Node) -> ops.Grid | None:
+    """The grid of a convolution's result, if only int8 convolutions read it and all on that grid."""
+    graph, readers = draft.graph, draft.readers[node.name]
+    grids = {reader.op.grid if isinstance(reader.op, ops.Quantize) else None for reader in readers}
+    if node.name in graph.outputs or len(grids) != 1 or None in grids:
+        return None
+    products = (node, *(product for reader in readers for product in draft.readers[reader.name]))
+    return grids.pop() if all(is_convolution(graph, product) for product in products) else None
+
+
+def _with_positive_scales(weight: Quantized, count: int) -> tuple[Weight, Weight]:
+    """Codes, and `count` scales that equal runs of filters share. Folding can make a step negative."""
+    steps = weight.steps.load().reshape(count, -1)
+    shared = np.abs(steps).max(1, keepdims=True)
+    shared[shared < _SMALLEST_STEP] = np.inf  # for the codes 0 and the scale 0
+    factors = (steps / shared).ravel()
+    if not np.isin(factors, (-1, 0, 1)).all():
+        message = "ncnn has one weight scale for each group of a grouped convolution, so those are coarser"
+        warnings.warn(message, NetlapWarning, stacklevel=1)
+    return ScaledRows(weight.codes, Stored(factors)), Stored(1 / shared.ravel())
