@@ -2,7 +2,7 @@
 
 import pytest
 
-from netlap.measure import reference, subjects, tasks
+from netlap.measure import job, reference, subjects
 from netlap.measure.engines.own import load_network
 from netlap.measure.expected import check
 from netlap_engine import read_topology
@@ -20,7 +20,7 @@ def time_model(benchmark, pytestconfig):
 
     def time_model(model):
         (subject,) = subjects.at_sizes(model, ())
-        expected, inputs = reference.expected_outputs(subject), tasks.make_inputs(subject.workload)
+        expected, inputs = reference.expected_outputs(subject, precision), job.make_inputs(subject.workload)
         placing = (
             {"threads": threads, "cpus": read_topology().fastest_first()[:threads]} if device == "cpu" else {}
         )

@@ -5,10 +5,11 @@ docs/peers.md describes the method.
 """
 
 import argparse
+import contextlib
 import re
 import shlex
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import geometric_mean
@@ -18,17 +19,32 @@ from netlap.cli.console import EXIT_FAILED, friendly_errors, plain, say
 from netlap.cli.progress import ProgressLine
 from netlap.cli.tables import milliseconds
 from netlap.measure import engines, subjects
-from netlap.measure.engines.peer import sharing_onnx
+from netlap.measure.preparation import Preparation
 from netlap.measure.session import SweepRun
+from netlap.measure.sweep import make_sweep
 from netlap.results.reader import read_records
 from netlap.results.records import OK, UNSUPPORTED, Cell
 from netlap.results.summary import Result, fastest, summarise
+from netlap.text import error_figure
 from netlap_engine import UsageError
 
 OURS = "netlap"
 PEERS = ("ncnn", "onnxruntime", "openvino", "mnn")
-_DISTURBANCES = {"load": "other processes took CPU time", "throttled": "the device was throttled"}
+_CAVEATS = {
+    "load": "other processes took CPU time",
+    "throttled": "the device was throttled",
+    "partial": "timed without the detection layer, which it lacks",
+}
 _PASSED_ON = ("threads", "cpus", "device", "precision", "size", "rounds", "seconds", "layers", "host")
+# Each is netlap in a precision, against the fastest of these engines in that precision.
+_RATIOS = {
+    "int8 against netlap's fp32": ("int8", (OURS,), "fp32"),
+    "int8 against ncnn's": ("int8", ("ncnn",), "int8"),
+    "int8 against ONNX Runtime's or OpenVINO's": ("int8", ("onnxruntime", "openvino"), "int8"),
+    "bf16 against the fastest peer's": ("bf16", PEERS, "bf16"),
+}
+
+Precisions = dict[tuple[str, str | None], Result]  # one network's, by engine and precision
 
 
 @dataclass(frozen=True)
@@ -73,21 +89,37 @@ def measure(arguments: argparse.Namespace) -> None:
     options = {name: getattr(arguments, name) for name in _PASSED_ON}
     on_cpu = "cpu" in arguments.device.split(",")
     options["engine"] = arguments.engine or [OURS, *installed(PEERS if on_cpu else ["ncnn"])]
+    named = [f"{model.path.parent.name}/{model.name}" if model.in_zoo else model.path for model in found]
+
+    def sweep_of(models: Sequence[object], resume: bool) -> SweepRun:
+        sweep = SweepRun({**options, "models": models}, arguments.out, resume)
+        kept = peer_precisions or {each.precision for each in sweep.plan.cells}
+        sweep.plan.cells[:] = [
+            each for each in sweep.plan.cells if each.engine == OURS or each.precision in kept
+        ]
+        return sweep
+
+    peer_precisions = make_sweep({"precision": arguments.peer_precision}).precision
+    if not set(peer_precisions) <= set(make_sweep({"precision": arguments.precision}).precision):
+        raise UsageError("--peer-precision must name some of those of --precision")
     line = ProgressLine()
-    for index, model in enumerate(found):
-        name = f"{model.path.parent.name}/{model.name}" if model.in_zoo else model.path
-        sweep = SweepRun({**options, "models": [name]}, arguments.out, resume=arguments.resume or index > 0)
-        for note in sweep.plan.notes if index == 0 else ():
-            say(f"note: {note}")
-        say(f"{model.name} ({index + 1} of {len(found)})")
-        try:
-            with sharing_onnx():
-                sweep.run(line)
-        except KeyboardInterrupt:
-            say(f"interrupted; to go on, add --resume. So far: --from {shlex.quote(arguments.out)}")
-            raise
-        finally:
-            line.clear()
+    try:
+        with Preparation() if arguments.jobs else contextlib.nullcontext() as preparation:
+            if preparation is not None:
+                cells = {planned.cell: planned for planned, _ in sweep_of(named, arguments.resume).pending()}
+                say(f"preparing {len(cells)} cells, {arguments.jobs} at a time")
+                preparation.ahead([*cells.values()], arguments.jobs)
+            for index, model in enumerate(found):
+                sweep = sweep_of([named[index]], arguments.resume or index > 0)
+                for note in sweep.plan.notes if index == 0 else ():
+                    say(f"note: {note}")
+                say(f"{model.name} ({index + 1} of {len(found)})")
+                sweep.run(line, preparation)
+                line.clear()
+    except KeyboardInterrupt:
+        line.clear()
+        say(f"interrupted; to go on, add --resume. So far: --from {shlex.quote(arguments.out)}")
+        raise
 
 
 def installed(names: Iterable[str]) -> Iterator[str]:
@@ -125,10 +157,79 @@ def markdown(results: Sequence[Result]) -> Iterator[str]:
         yield from table(header, (network_row(row, names) for row in rows), 2)
         if notes := remarks(rows):
             yield from (*(f"- {escaped(note)}" for note in notes), "")
+    yield from precision_tables(by_setting)
     yield from ("### Geometric means", "")
     yield from table(["setting", "group", "networks", "ratio", "lowest"], group_rows(by_setting), 2)
     yield "Times are medians. A ratio is the fastest correct peer's time over netlap's. GFLOP/s is netlap's,"
     yield "counting the textbook algorithm's arithmetic. \\* marks a time with a remark under its table."
+
+
+def precision_tables(by_setting: dict[str, list[Contest]]) -> Iterator[str]:
+    """For each place where a precision below fp32 ran: times with their errors, and the ratios."""
+    places: defaultdict[str, defaultdict[str, Precisions]] = defaultdict(lambda: defaultdict(dict))
+    for setting, rows in by_setting.items():
+        for row in rows:
+            cell = row.first.cell
+            network = places[setting.replace(f", {cell.precision}", "", 1)][
+                f"{cell.model} {cell.input_shape}"
+            ]
+            network.update({(name, cell.precision): each for name, each in row.results.items()})
+    for place, networks in places.items():
+        ran = [
+            *dict.fromkeys(key for row in networks.values() for key in row if row[key].status != UNSUPPORTED)
+        ]
+        if all(precision == "fp32" for _, precision in ran):
+            continue
+        yield from (
+            f"### Precisions: {escaped(place)}",
+            "",
+            "Median milliseconds, and the error against fp32.",
+            "",
+        )
+        times = ([name, *(time_and_error(row.get(key)) for key in ran)] for name, row in networks.items())
+        yield from table(["network", *(f"{name} {precision}" for name, precision in ran)], times, 1)
+        yield from ratio_table(networks)
+        for key in ran:
+            told = Counter(
+                row[key].arithmetic for row in networks.values() if key in row and is_right(row[key])
+            )
+            if key[1] != "fp32" and told:
+                kinds = "; ".join(f"{kind} on {count}" for kind, count in told.most_common())
+                yield escaped(f"- {key[0]}'s {key[1]} ran as: {kinds}")
+        if any(
+            advice.kind == "timing only"
+            for row in networks.values()
+            for each in row.values()
+            for advice in each.warnings
+        ):
+            yield "- int8 was calibrated on synthetic input, so it is good for timing only"
+        yield ""
+
+
+def ratio_table(networks: dict[str, Precisions]) -> Iterator[str]:
+    columns = {title: [speed(row, *sides) for row in networks.values()] for title, sides in _RATIOS.items()}
+    if columns := {title: ratios for title, ratios in columns.items() if any(ratios)}:
+        rows = [
+            [name, *(f"{ratio:.2f}" if ratio else "-" for ratio in ratios)]
+            for name, *ratios in zip(networks, *columns.values(), strict=True)
+        ]
+        known = ([ratio for ratio in ratios if ratio] for ratios in columns.values())
+        means = (f"{geometric_mean(ratios):.2f} ({len(ratios)} of {len(networks)})" for ratios in known)
+        yield from table(["netlap's speed", *columns], [*rows, ["geometric mean", *means]], 1)
+
+
+def speed(row: Precisions, precision: str, rivals: Sequence[str], theirs: str) -> float | None:
+    right = {key: each for key, each in row.items() if is_right(each)}
+    ours, rival = (
+        right.get((OURS, precision)),
+        fastest(right[name, theirs] for name in rivals if (name, theirs) in right),
+    )
+    return rival.median_ms / ours.median_ms if ours and ours.median_ms and rival and rival.median_ms else None
+
+
+def time_and_error(result: Result | None) -> str:
+    error = error_figure(result.error) if result else ""
+    return time_or_failure(result) + f" ({error})" * bool(error)
 
 
 def network_row(contest: Contest, names: Sequence[str]) -> list[str]:
@@ -161,7 +262,7 @@ def caveats(result: Result) -> list[str]:
         found.append(str(limit))
     if effective.software:
         found.append("a software GPU")
-    return found + [_DISTURBANCES[each.kind] for each in result.warnings if each.kind in _DISTURBANCES]
+    return found + [_CAVEATS[each.kind] for each in result.warnings if each.kind in _CAVEATS]
 
 
 def remarks(rows: Sequence[Contest]) -> list[str]:
@@ -210,7 +311,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--threads", default="1", metavar="1,2", help="default: 1")
     add("--cpus", action="append", metavar="MASK")
     add("--device", default="cpu", metavar="cpu,vulkan", help="default: cpu")
-    add("--precision", default="fp32", metavar="fp32,fp16", help="default: fp32")
+    add("--precision", metavar="fp32,int8", help="default: each model's own")
+    add("--peer-precision", metavar="int8,bf16", help="those of them that the peers run in; default: all")
+    add("--jobs", type=int, metavar="N", help="convert and compile for all networks first, in N processes")
     add("--size", metavar="416,640x480", help="default: the model's own")
     add("--rounds", default="1", metavar="N", help="fresh processes for each engine; default: 1")
     add("--seconds", default="0.5", metavar="S", help="timed in each round, at least 3 runs; default: 0.5")
@@ -218,6 +321,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--host", metavar="NAME", help="this machine's name in the results")
     add("--resume", action="store_true", help="continue in --out; give the same options again")
     arguments = parser.parse_args()
+    if arguments.jobs is not None and arguments.jobs < 1:
+        parser.error("--jobs must be 1 or more")
     if arguments.source is not None and arguments.models:
         parser.error("--from prints the whole file; name no models")
     return arguments

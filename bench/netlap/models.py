@@ -57,6 +57,10 @@ def input_shapes(network: Network, size: str | None) -> Shapes:
     return {name: (*shape[:-2], numbers[-1], numbers[0])}
 
 
+def is_quantized(graph: Graph) -> bool:
+    return any(node.op.type == "Quantize" for node in graph.nodes)
+
+
 def describe_shapes(shapes: Mapping[str, Sequence[int]]) -> str:
     """`3x416x416`, with `+` between the shapes of several tensors."""
     return "+".join(map(format_shape, shapes.values()))

@@ -30,3 +30,7 @@ def read_text(path: Path, what: str, limit: int) -> str:
         raise UsageError(f"{path}: over the limit of {limit >> 20} MiB for {what}")
     encoding = json.detect_encoding(data) if any(data[:4]) else "utf-8"
     return data.decode(encoding, errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def error_figure(error: float | None) -> str:
+    return "" if error is None else f"{error:.1e}"

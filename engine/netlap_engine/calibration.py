@@ -1,19 +1,25 @@
 """Finds the range of each tensor by running the reference, and quantises a graph to fit."""
 
+import hashlib
+import json
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from netlap_engine import ops, passes, synthetic
+from netlap_engine import cache, ops, passes, synthetic
 from netlap_engine.backends.base import Request
 from netlap_engine.backends.reference import ReferenceProgram
 from netlap_engine.errors import ModelError, UnsupportedError, UsageError
+from netlap_engine.formats.custom import Custom
 from netlap_engine.graph import Graph
 from netlap_engine.ops.quantize import UnsetGrid
 from netlap_engine.passes.quantize import dequantize, fit_grids, quantize, tensors_to_quantize
 from netlap_engine.weights import Array
+
+_CACHE_SECTION = "calibration"
 
 Samples = Iterable[Mapping[str, Array]]
 
@@ -49,17 +55,21 @@ class Magnitudes:
 
 def calibrated(graph: Graph, samples: Samples, percentile: float = 100) -> Graph:
     """The graph in int8, with grids that span that share of what `samples` of its inputs lead to."""
+    return _quantized(graph, lambda simple, names: _ranges(simple, names, samples, percentile))
+
+
+def _quantized(graph: Graph, find_ranges: Callable[[Graph, Collection[str]], dict[str, float]]) -> Graph:
     graph = passes.simplify(dequantize(graph))
     if not (chosen := tensors_to_quantize(graph)):
         raise UnsupportedError("the network has no convolution or dense layer, so nothing of it can be int8")
-    graph = quantize(graph, _ranges(graph, chosen, samples, percentile))
+    graph = quantize(graph, find_ranges(graph, chosen))
     kept = (*graph.inputs, *(node.name for node in graph.nodes))
     return replace(graph, tensors={name: graph.tensors[name] for name in kept})
 
 
 def calibrated_for_timing(graph: Graph) -> Graph:
     """On the synthetic input, whose ranges say nothing of real data."""
-    return calibrated(graph, _synthetic_samples(graph))
+    return _quantized(graph, partial(_synthetic_ranges, graph))
 
 
 def lacks_scales(graph: Graph) -> bool:
@@ -70,11 +80,35 @@ def lacks_scales(graph: Graph) -> bool:
 def with_synthetic_scales(graph: Graph) -> Graph:
     """Such a graph with scales that suit its synthetic weights and the synthetic input."""
     rounded = [node.inputs[0] for node in graph.nodes if isinstance(node.op, ops.Quantize)]
-    return fit_grids(graph, _ranges(dequantize(graph), rounded, _synthetic_samples(graph), 100))
+    return fit_grids(graph, _synthetic_ranges(graph, dequantize(graph), rounded))
 
 
-def _synthetic_samples(graph: Graph) -> Samples:
-    return [{name: synthetic.make_input(graph.shape(name), index) for index, name in enumerate(graph.inputs)}]
+def _synthetic_ranges(as_read: Graph, graph: Graph, names: Collection[str]) -> dict[str, float]:
+    """Kept on disk, since the reference takes seconds. `graph` follows from `as_read`."""
+    inputs = {name: synthetic.make_input(graph.shape(name), index) for index, name in enumerate(graph.inputs)}
+    if any(isinstance(node.op, Custom) for node in graph.nodes):
+        return _ranges(graph, names, [inputs], 100)  # no key covers the code of a user's operator
+    key = repr((_digest(as_read, inputs), sorted(names)))
+    if (stored := cache.read(_CACHE_SECTION, key)) is not None:
+        return dict(json.loads(stored))
+    ranges = _ranges(graph, names, [inputs], 100)
+    cache.write(_CACHE_SECTION, key, json.dumps(ranges).encode())
+    return ranges
+
+
+def _digest(graph: Graph, inputs: Mapping[str, Array]) -> str:
+    """Of all that its tensors' values follow from. A synthetic weight is known by its recipe."""
+    digest = hashlib.sha256()
+    for name, values in inputs.items():
+        digest.update(ascii((name, values.shape)).encode() + values.tobytes())
+    for node in graph.nodes:
+        digest.update(ascii((node.name, node.op, node.inputs, node.epilogue)).encode())
+        for role, weight in node.weights.items():
+            recipe = weight.key if isinstance(weight, synthetic.Uniform) else None
+            digest.update(ascii((role, weight.shape, recipe)).encode())
+            for _, slab in () if recipe or not weight.size else weight.slabs():
+                digest.update(slab.tobytes())
+    return digest.hexdigest()
 
 
 def _ranges(graph: Graph, names: Collection[str], samples: Samples, percentile: float) -> dict[str, float]:

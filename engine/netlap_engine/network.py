@@ -3,6 +3,7 @@
 import numbers
 import operator
 import os
+import time
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -104,7 +105,10 @@ class Network:
         request = Request(device, precision, threads, pinned, _progress_of(tune))
         if precision == "int8" and is_gpu(device):
             raise UnsupportedError("Vulkan has no int8 kernels; ask for fp16 or fp32, or for the CPU")
+        for_timing = precision == "int8" and (lacks_scales(graph) or not is_quantized(graph))
+        began = time.perf_counter()
         graph = self._in_precision(self.graph(input_shapes), graph.outputs, precision)
+        calibration_ms = round(1e3 * (time.perf_counter() - began), 1)
 
         def build(request: Request) -> Program:
             if before_layer is None and after_layer is None:
@@ -114,6 +118,13 @@ class Network:
             )
 
         program = build_in_background(request, build) if background else build(request)
+        if for_timing:
+            details = {
+                **program.settings.details,
+                "calibration": "synthetic",
+                "calibration_ms": calibration_ms,
+            }
+            program.settings = replace(program.settings, details=details)
         if program.settings.device == "cpu":
             self._packed = program.packed
         return Runner(graph, program)

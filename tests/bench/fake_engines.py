@@ -101,7 +101,7 @@ class Scripted(Engine):
 class Converting(Scripted):
     converts = True
 
-    def convert(self, workload, folder):
+    def convert(self, workload, precision, folder):
         (folder / "pid").write_text(str(os.getpid()))
 
 

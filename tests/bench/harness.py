@@ -49,7 +49,8 @@ class Desk:
         points = [f"{name} = tests.bench.fake_engines:{kind}" for name, kind in classes.items()]
         (info / "entry_points.txt").write_text("\n".join(["[netlap.engines]", *points]))
         monkeypatch.syspath_prepend(info.parent)
-        monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(info.parent), str(CHECKOUT)]))
+        folders = [info.parent, CHECKOUT, CHECKOUT / "bench", CHECKOUT / "engine"]
+        monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, folders)))
         monkeypatch.setenv("FAKE_PIDS", str(folder / "pids"))
         monkeypatch.chdir(folder)
 

@@ -152,7 +152,7 @@ def test_a_fault_that_only_fused_steps_have_is_found(cfg, monkeypatch):
     ("arguments", "message"),
     [
         (["--device", "reference"], "cannot check itself"),
-        (["--precision", "fp8"], "needs --tolerance"),
+        (["--precision", "fp8"], "unknown precision 'fp8'"),
         (["--tolerance", "nan"], "--tolerance must be"),
         (["--other-weights", "a.bin"], "needs a second model"),
     ],

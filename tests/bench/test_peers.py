@@ -116,7 +116,7 @@ def test_a_users_own_files_are_not_converted(desk, detector, own_onnx):
     for name, model, weights in [("ncnn", "own.param", "own.bin"), ("onnxruntime", own_onnx, None)]:
         workload = Workload(desk.folder / model, weights and desk.folder / weights, None, 0, {})
         engine = installed(name)
-        engine.convert(engine.__new__(engine), workload, empty)  # without importing the peer here
+        engine.convert(engine.__new__(engine), workload, "fp32", empty)  # without importing the peer here
     assert not list(empty.iterdir())
 
 

@@ -100,9 +100,8 @@ def _measure(rig: Rig, follower: _Follower, subject: Subject, gpu: Gpu | None) -
         try:
             follower.check()
             seat = follower.seat if gpu is None else replace(follower.seat, threads=None)
-            return rig.measure(
-                Planned(subject, "netlap", gpu.device if gpu else "cpu", "fp32", seat, gpu=gpu)
-            )
+            device = gpu.device if gpu else "cpu"
+            return rig.measure(Planned(subject, "netlap", device, subject.own_precision, seat, gpu=gpu))
         except _MaskChanged:
             follower.follow()
 

@@ -24,7 +24,10 @@ def profile(
     device: Annotated[
         str, typer.Option("--device", metavar="NAME", help="cpu, vulkan, vulkan:N or reference.")
     ] = "cpu",
-    precision: Annotated[str, typer.Option("--precision", metavar="NAME", help="Such as fp16.")] = "fp32",
+    precision: Annotated[
+        str | None,
+        typer.Option("--precision", metavar="NAME", help="Such as fp16. Default: the model's own."),
+    ] = None,
     threads: Annotated[
         int | None, typer.Option("--threads", metavar="N", min=1, help="Default: what suits this machine.")
     ] = None,
@@ -60,7 +63,8 @@ def profile(
     with runner:
         (subject,) = subjects.at_shapes(found, network, [shapes], fork)
         inputs = runner.synthetic_inputs()
-        check = expected.check(runner.run(inputs), _expected(subject), precision)
+        precision = runner.settings.precision
+        check = expected.check(runner.run(inputs), _expected(subject, precision), precision)
         if check.verdict == "wrong":
             say(f"error: nothing was timed, because the output is wrong: {check.message}")
             raise typer.Exit(EXIT_FAILED)
@@ -99,12 +103,12 @@ def _cpus_to_pin(device: str, threads: int | None, mask: str | None) -> tuple[in
     return order[:count]
 
 
-def _expected(subject: Subject) -> Expected | None:
+def _expected(subject: Subject, precision: str) -> Expected | None:
     from netlap.measure.job import RoundFailed
     from netlap.measure.reference import expected_outputs
 
     try:
-        return expected_outputs(subject)
+        return expected_outputs(subject, precision)
     except RoundFailed as error:
         warn(f"the output cannot be checked, because the reference failed: {error}")
         return None

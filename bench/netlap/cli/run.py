@@ -45,7 +45,9 @@ def run(
         Texts, _value("MASK", "4,5 or 0-3 or 0x30, or all, big, little, prime. Repeatable.")
     ] = None,
     device: Annotated[Texts, _value("cpu,vulkan", "cpu, reference, vulkan or vulkan:N.")] = None,
-    precision: Annotated[Texts, _value("fp32,fp16", "fp32 (the default), fp16, bf16 or int8.")] = None,
+    precision: Annotated[
+        Texts, _value("fp32,fp16", "fp32, fp16, bf16, int8. Default: the model's own.")
+    ] = None,
     engine: Annotated[Texts, _value("NAME,NAME", "Default: netlap.")] = None,
     size: Annotated[Texts, _value("416,640x480", "Input sizes. Default: the model's own.")] = None,
     pace: Annotated[Texts, _value("FPS,FPS", "Start runs at this rate; 0 is back to back.")] = None,

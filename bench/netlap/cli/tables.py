@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from netlap.cli.console import plain, print_table, warn
 from netlap.results.records import OK, Cell
 from netlap.results.summary import Result, fastest
+from netlap.text import error_figure
 
 _CELL_COLUMNS: dict[str, Callable[[Cell], object]] = {
     "model": lambda cell: cell.model,
@@ -36,14 +37,19 @@ def print_results(results: Sequence[Result]) -> None:
     header, rows = cell_columns([result.cell for result in results])
     soak = any(result.burst_and_sustained_ms for result in results)
     times = ["min", "max", "avg", "median", *["burst", "sustained"] * soak]
+    reduced = "precision" in header
     for row, result in zip(rows, results, strict=True):
         totals = result.totals
         values = [totals.min_ms, totals.max_ms, totals.avg_ms, result.median_ms]
         values += (result.burst_and_sustained_ms or (None, None)) if soak else ()
         notes = [advice.kind for advice in result.warnings] if result.status == OK else [result.status]
-        row += [totals.loops or "-", *map(milliseconds, values), ", ".join(notes)]
+        row += [totals.loops or "-", *map(milliseconds, values), error_figure(result.error) or "-"]
+        row += [*[result.arithmetic or "-"] * reduced, ", ".join(notes)]
     times = [f"{name} ms" for name in times]
-    print_table([*header, "loops", *times, "notes"], rows, right=["threads", "fps", "loops", *times])
+    figures = ["loops", *times, "error"]
+    print_table(
+        [*header, *figures, *["arithmetic"] * reduced, "notes"], rows, right=["threads", "fps", *figures]
+    )
 
 
 def print_best(results: Sequence[Result]) -> None:
@@ -69,6 +75,9 @@ def _context(best: Result, group: Sequence[Result]) -> str:
     best_cpu = fastest(on_cpu)
     best_gpu = fastest(result for result in group if (result.cell.device or "").startswith("vulkan"))
     remarks = []
+    if best.cell.precision != "fp32" and best.error is not None:
+        remarks.append(f"error {error_figure(best.error)}")
+    remarks += [advice.kind for advice in best.warnings if advice.kind in ("timing only", "partial")]
     if best_cpu is not None:
         kind = best_cpu.cell.engine, best_cpu.cell.precision
         alike = [result for result in on_cpu if (result.cell.engine, result.cell.precision) == kind]

@@ -35,8 +35,9 @@ def verify(
         ),
     ] = None,
     precision: Annotated[
-        str, typer.Option("--precision", metavar="NAME", help="The precision to check.")
-    ] = "fp32",
+        str | None,
+        typer.Option("--precision", metavar="NAME", help="The precision to check. Default: the model's own."),
+    ] = None,
     threads: Annotated[int | None, typer.Option("--threads", metavar="N", help="For the device.")] = None,
     tolerance: Annotated[
         float | None,
@@ -47,22 +48,21 @@ def verify(
     """Compare two models, or a device with the reference, layer by layer."""
     import math
 
-    from netlap.measure.expected import TOLERANCES
-    from netlap.verify.compare import Candidate, compare
+    from netlap.verify.compare import TOLERANCES, Candidate, compare, own_precision
     from netlap_engine import UsageError
+    from netlap_engine.errors import nearest
 
-    tolerance = TOLERANCES.get(precision) if tolerance is None else tolerance
-    if tolerance is None:
-        raise UsageError(
-            f"only {', '.join(TOLERANCES)} have a default tolerance; {precision!r} needs --tolerance"
-        )
-    if not 0 <= tolerance < math.inf:
+    if precision is not None and precision not in TOLERANCES:
+        raise UsageError(f"unknown precision {precision!r}{nearest(precision, TOLERANCES)}")
+    if tolerance is not None and not 0 <= tolerance < math.inf:
         raise UsageError(f"--tolerance must be a number from 0 up, not {tolerance}")
     if other is None and other_weights is not None:
         raise UsageError("--other-weights needs a second model; name MODEL again to compare weights files")
     _, network, shapes = open_model(model, weights, fork, size)
     second = network if other is None else open_model(other, other_weights, fork)[1]
-    device = device or ("cpu" if other is None or precision != "fp32" else "reference")
+    device = device or ("cpu" if other is None or precision not in (None, "fp32") else "reference")
+    precision = precision or own_precision(network, shapes, second)
+    tolerance = TOLERANCES[precision] if tolerance is None else tolerance
     if other is None and device == "reference":
         raise UsageError("the reference cannot check itself; name another device or a second model")
 

@@ -18,6 +18,10 @@ _OTHER_LOAD = 0.15
 _FEWEST_TO_JUDGE = 8
 _PI_FLAGS = ("under-voltage", "a capped clock", "throttling", "its soft temperature limit")
 _COOL_IT = "improve the cooling, or pause between rounds with --cool or --cool-to"
+_TIMING_ONLY = (
+    "int8 was calibrated on synthetic input, so its error says nothing of real data; "
+    "`netlap quantize` calibrates on pictures"
+)
 
 
 def about_seat(seat: Seat) -> Iterator[Advice]:
@@ -42,6 +46,8 @@ def about_round(record: Round, method: Method, clocks_mhz: Sequence[float] = ())
     if effective.fallbacks:
         more = f" (and {len(effective.fallbacks) - 1} more)" * (len(effective.fallbacks) > 1)
         yield Advice("fallback", effective.fallbacks[0] + more)
+    if effective.details.get("calibration") == "synthetic":
+        yield Advice("timing only", _TIMING_ONLY)
     if record.samples_ms and record.check.verdict == "unchecked":
         yield Advice("unchecked", f"the output was not checked: {record.check.message}")
     yield from _about_throttling(record.conditions, () if record.cell.pace else clocks_mhz)

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from netlap.measure.expected import Expected
+from netlap.measure.expected import Array, Expected
 from netlap.measure.loop import Method
+from netlap_engine import make_input
 
 Shape = tuple[int, ...]
 
@@ -20,6 +21,13 @@ class Workload:
     seed: int
     input_shapes: dict[str, Shape]  # every input, in the model's order
     data_files: tuple[Path, ...] = ()  # an ONNX model's external data
+    quantized: bool = False  # the file itself is an int8 model
+    outputs: tuple[str, ...] | None = None  # the tensors to compute, if they are not the model's outputs
+
+
+def make_inputs(workload: Workload) -> dict[str, Array]:
+    shapes = workload.input_shapes
+    return {name: make_input(shape, workload.seed + i) for i, (name, shape) in enumerate(shapes.items())}
 
 
 @dataclass(frozen=True)

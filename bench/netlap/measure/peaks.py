@@ -5,6 +5,7 @@ model's steps do. They give what can be had, which is less than a data sheet's f
 """
 
 import time
+from dataclasses import replace
 
 import numpy as np
 
@@ -36,6 +37,8 @@ def measure(channel: Channel | None, setting: Setting) -> Peaks:
         gflops = max(gflops, *(step.flops / ms / 1e6 for step, ms in timed))
         if min(ms for _, ms in timed) > _LONG_STEP_MS:
             break
+    if setting.precision == "int8":  # only a network with products can be quantised
+        setting = replace(setting, precision="fp32")
     timed = _best_times(channel, _streams(min(_STREAM_BYTES, available_memory() // 16)), setting)
     return Peaks(gflops, max(step.bytes / ms / 1e6 for step, ms in timed))
 

@@ -52,11 +52,13 @@ def make_plan(sweep: Sweep, topology: Topology, survey: Callable[[], GpuSurvey] 
         sized = {
             each.input_shape: each for each in subjects.at_sizes(model, sweep.size, sweep.fork, sweep.seed)
         }
-        product = itertools.product(
-            sized.values(), places, dict.fromkeys(sweep.precision), paces, dict.fromkeys(sweep.engine)
-        )
-        for subject, (device, gpu, seat), precision, pace, engine in product:
-            plan.cells.append(Planned(subject, engine, device, precision, seat, pace, gpu))
+        for subject in sized.values():
+            precisions = dict.fromkeys(sweep.precision or [subject.own_precision])
+            product = itertools.product(places, precisions, paces, dict.fromkeys(sweep.engine))
+            for (device, gpu, seat), precision, pace, engine in product:
+                if gpu and precision == "int8" and not (sweep.device or sweep.precision):
+                    continue  # nobody asked for a cell that is sure to be unsupported
+                plan.cells.append(Planned(subject, engine, device, precision, seat, pace, gpu))
     return plan
 
 

@@ -1,5 +1,6 @@
 """Getting a subject's expected outputs: shipped with the zoo, cached, or from a run of the reference."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,8 @@ def shipped_file(subject: Subject, folder: Path = SHIPPED) -> Path:
 
 def shipped(subject: Subject) -> Expected | None:
     """The zoo's sampled outputs, if they were made for this very model, weights and input."""
-    if not subject.facts.in_zoo or subject.workload.weights or subject.workload.fork:
+    workload = subject.workload
+    if not subject.facts.in_zoo or workload.weights or workload.fork or workload.outputs:
         return None
     try:
         expected = Expected.from_bytes(shipped_file(subject).read_bytes())
@@ -33,16 +35,25 @@ def shipped(subject: Subject) -> Expected | None:
     return expected if len(ours) == len(theirs) and np.allclose(ours, theirs, rtol=1e-6, atol=0) else None
 
 
-def expected_outputs(subject: Subject) -> Expected:
-    """Raises RoundFailed if the reference cannot be run."""
-    if (expected := shipped(subject)) is not None:
-        return expected
-    key = repr((subject.facts.hash, subject.facts.seed, subject.signature, fingerprint.engine_build()))
+def expected_outputs(subject: Subject, precision: str = "fp32") -> Expected:
+    """What netlap's engine is held to. Raises RoundFailed if the reference cannot be run."""
+    if precision == "int8":
+        return replace(whole_outputs(subject, "fp32"), quantized=whole_outputs(subject, "int8"))
+    return shipped(subject) or whole_outputs(subject, "fp32")
+
+
+def whole_outputs(subject: Subject, precision: str, threads: int | None = None) -> Expected:
+    facts, workload = subject.facts, subject.workload
+    key = repr(
+        (facts.hash, facts.seed, subject.signature, workload.outputs, precision, fingerprint.engine_build())
+    )
     if (data := cache.read(_CACHE_SECTION, key)) is not None:
         return Expected.from_bytes(data)
     require_memory(subject.least_memory("reference", "fp32"))
-    threads = len(affinity.current())
-    expected = process.call(tasks.run_reference, subject.workload, timeout_s=_TIMEOUT_S, blas_threads=threads)
+    threads = threads or len(affinity.current())
+    expected = process.call(
+        tasks.run_reference, workload, precision, timeout_s=_TIMEOUT_S, blas_threads=threads
+    )
     cache.write(_CACHE_SECTION, key, expected.to_bytes())
     return expected
 

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from netlap.measure import advice, engines, job, peaks, process, reference, tasks
+from netlap.measure import advice, job, peaks, process, reference, tasks
 from netlap.measure.cooling import cool_down
 from netlap.measure.expected import Expected
 from netlap.measure.job import Job, RoundFailed, Setting
 from netlap.measure.loop import Method
 from netlap.measure.planned import Planned
+from netlap.measure.preparation import Preparation, scratch_folder, subject_for
 from netlap.results import records
 from netlap.results.records import Advice, Peaks, Round
 from netlap.system import files, nvml
@@ -30,6 +30,7 @@ class Rig:
     """What the rounds of a sweep share: sensors, expected outputs and converted models.
 
     `tick` is called about once a second while a round runs. Whatever it raises ends the round.
+    A `preparation` that is given stays its owner's to close.
     """
 
     def __init__(
@@ -41,14 +42,14 @@ class Rig:
         tick: Callable[[], None] = lambda: None,
         tuning: Callable[[int, int], None] = lambda done, total: None,
         root: Path = files.ROOT,
+        preparation: Preparation | None = None,
     ) -> None:
         self._method, self._timeout_s, self._tick, self._root = method, timeout_s, tick, root
         self._tuning = tuning
         self._sensors = Sensors([*discover(root), *(nvml.discover() if gpus else ())])
-        self._expected: dict[tuple[str, str], Expected | RoundFailed] = {}
-        self._converted: dict[tuple[str, str, str], Path] = {}
         self._peaks: dict[Setting, Peaks | None] = {}
         self._folders = contextlib.ExitStack()
+        self._preparation = preparation or self._folders.enter_context(Preparation(timeout_s))
         if method.cool_to is not None and self._temperature(Target(gpu="" if gpus else None)) is None:
             raise UsageError("--cool-to needs a temperature, and no sensor gives one; use --cool SECONDS")
 
@@ -60,31 +61,30 @@ class Rig:
 
     def prepare(self, planned: Planned) -> Expected | RoundFailed:
         """The expected outputs, or why there are none. Ask early: a reference run heats the machine."""
-        key = planned.subject.name, planned.subject.input_shape
-        if key not in self._expected:
-            try:
-                self._expected[key] = reference.expected_outputs(planned.subject)
-            except RoundFailed as failure:
-                self._expected[key] = failure
-        return self._expected[key]
+        try:
+            return self._preparation.expected(planned)
+        except RoundFailed as failure:
+            return failure
 
     def measure(self, planned: Planned, session: str = "", index: int = 0, profile: bool = False) -> Round:
         """A failure of any kind is the round's status."""
         found: dict[str, Any] = {"status": records.OK, "time": records.now()}
         notes = list(advice.about_seat(planned.seat))
         clocks: list[float] = []
-        expected = self.prepare(planned)
+        expected, workload = self.prepare(planned), subject_for(planned).workload
+        if workload.outputs is not None:
+            notes.append(Advice("partial", "the engine has no detection layers, so its time leaves them out"))
         try:
             reference.require_memory(planned.subject.least_memory(planned.device, planned.precision))
             order = Job(
                 planned.engine,
-                planned.subject.workload,
+                workload,
                 planned.setting,
                 self._method,
                 pace=planned.pace,
                 expected=expected if isinstance(expected, Expected) else None,
                 profile=profile,
-                folder=self._conversion(planned),
+                folder=self._preparation.converted(planned),
             )
             with contextlib.ExitStack() as stack:
                 self._follow(self._start(order, stack), planned, found, notes, clocks)
@@ -105,7 +105,7 @@ class Rig:
     def _start(self, order: Job, stack: contextlib.ExitStack) -> process.Worker:
         environment = {}
         if self._method.cold:
-            environment = {"NETLAP_CACHE_DIR": str(_scratch_folder(stack)), **_WITHOUT_SHADER_CACHES}
+            environment = {"NETLAP_CACHE_DIR": str(scratch_folder(stack)), **_WITHOUT_SHADER_CACHES}
         setting = order.setting
         worker = process.Worker(
             tasks.measure,
@@ -175,20 +175,3 @@ class Rig:
 
     def _temperature(self, target: Target) -> float | None:
         return temperature(self._sensors.read(lambda sensor: sensor.kind == "celsius"), target)
-
-    def _conversion(self, planned: Planned) -> Path | None:
-        if not engines.find(planned.engine).converts:
-            return None
-        key = planned.engine, planned.subject.name, planned.subject.input_shape
-        if key not in self._converted:
-            folder, workload = _scratch_folder(self._folders), planned.subject.workload
-            process.call(tasks.convert, planned.engine, workload, folder, timeout_s=self._timeout_s)
-            self._converted[key] = folder
-        return self._converted[key]
-
-
-def _scratch_folder(stack: contextlib.ExitStack) -> Path:
-    try:
-        return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="netlap-")))
-    except OSError as error:
-        raise RoundFailed(records.ERROR, f"cannot make a temporary folder: {error}") from None

@@ -20,6 +20,7 @@ from netlap.measure import engines
 from netlap.measure.history import MOST_DEATHS, History, latest_session
 from netlap.measure.plan import make_plan
 from netlap.measure.planned import Planned
+from netlap.measure.preparation import Preparation
 from netlap.measure.rig import Rig
 from netlap.measure.sweep import make_sweep, read_sweep_file
 from netlap.results import records
@@ -108,7 +109,9 @@ class SweepRun:
         rounds = range(self.sweep.round_count)
         return [(planned, i) for i in rounds for planned, cell in cells if self._history.wants(cell, i)]
 
-    def run(self, show: Callable[[Progress], None] = lambda progress: None) -> None:
+    def run(
+        self, show: Callable[[Progress], None] = lambda progress: None, preparation: Preparation | None = None
+    ) -> None:
         waiting = [(planned, planned.cell, index) for planned, index in reversed(self.pending())]
         done, began, doing, left = 0, time.monotonic(), "", None
         tuned: float | None = None
@@ -124,12 +127,19 @@ class SweepRun:
 
         gpus = any(planned.on_gpu for planned in self.plan.cells)
         with (
-            Rig(self.sweep.method, self.sweep.timeout, gpus=gpus, tick=report, tuning=tuning) as rig,
+            Rig(
+                self.sweep.method,
+                self.sweep.timeout,
+                gpus=gpus,
+                tick=report,
+                tuning=tuning,
+                preparation=preparation,
+            ) as rig,
             ResultWriter(self.path, append=self._resuming, size_read=self._size_read) as writer,
         ):
             if waiting:
                 writer.write(self.session)
-            for planned in {(cell.model, cell.input_shape): p for p, cell, _ in reversed(waiting)}.values():
+            for planned in {replace(c, threads=None, cpus=None): p for p, c, _ in reversed(waiting)}.values():
                 doing = f"preparing the expected output of {planned.subject.name}"
                 report()
                 rig.prepare(planned)

@@ -26,10 +26,15 @@ class Subject:
     facts: ModelFacts
     activation_bytes: int  # of the layer whose inputs and output are largest
     signature: tuple[float, ...]  # follows the model's text, its weights and its input
+    before_detection: tuple[str, ...] | None = None  # its outputs without its detection layers, if it has any
 
     @property
     def input_shape(self) -> str:
         return models.describe_shapes(self.workload.input_shapes)
+
+    @property
+    def own_precision(self) -> str:
+        return "int8" if self.workload.quantized else "fp32"
 
     def least_memory(self, device: str, precision: str) -> int:
         """Bytes that no engine can do without. A GPU may have its own, and the reference streams weights."""
@@ -72,10 +77,13 @@ def at_shapes(
     for graph in graphs:
         costs = models.layer_costs(graph)
         inputs = {name: graph.shape(name) for name in graph.inputs}
-        workload = Workload(model.path, model.weights, fork, seed, inputs, data_files)
+        workload = Workload(
+            model.path, model.weights, fork, seed, inputs, data_files, models.is_quantized(graph)
+        )
         sized = replace(facts, parameters=sum(c.parameters for c in costs), flops=sum(c.flops for c in costs))
         signature = (*text_digest[:4], *_signature(graph, seed))
-        subjects.append(Subject(model.name, workload, sized, _activation_bytes(graph), signature))
+        largest, heads = _activation_bytes(graph), _before_detection(graph)
+        subjects.append(Subject(model.name, workload, sized, largest, signature, heads))
     return subjects
 
 
@@ -116,6 +124,12 @@ def _external_data(path: Path) -> tuple[Path, ...]:
     external = (tensor for tensor in tensors if tensor.data_location == onnx.TensorProto.EXTERNAL)
     names = {entry.value for tensor in external for entry in tensor.external_data if entry.key == "location"}
     return tuple(path.parent / name for name in sorted(names))
+
+
+def _before_detection(graph: Graph) -> tuple[str, ...] | None:
+    reads = {node.name: node.inputs for node in graph.nodes if node.op.type.endswith("Detection")}
+    outputs = tuple(dict.fromkeys(name for output in graph.outputs for name in reads.get(output, [output])))
+    return None if outputs == graph.outputs else outputs
 
 
 def _activation_bytes(graph: Graph) -> int:

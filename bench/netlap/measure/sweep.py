@@ -103,7 +103,7 @@ class Sweep(pydantic.BaseModel, frozen=True, extra="forbid"):
     size: Annotated[tuple[_Text, ...], _Split] = ()
     engine: Annotated[tuple[_Text, ...], _Split] = ("netlap",)
     device: Annotated[tuple[Annotated[str, AfterValidator(_device)], ...], _Split] = ()
-    precision: Annotated[tuple[Annotated[str, AfterValidator(_precision)], ...], _Split] = ("fp32",)
+    precision: Annotated[tuple[Annotated[str, AfterValidator(_precision)], ...], _Split] = ()
     threads: Annotated[tuple[Annotated[_Whole, Field(ge=1, le=MAX_THREADS)], ...], _Split] = ()
     cpus: Annotated[tuple[str, ...], BeforeValidator(_masks)] = ()
     pace: Annotated[tuple[Annotated[_Real, Field(ge=0, le=1e6)], ...], _Split] = ()

@@ -1,4 +1,4 @@
-"""What is done inside a worker: a round, a reference run, or a conversion."""
+"""What is done inside a worker: a round, a reference run, or a preparation."""
 
 import contextlib
 import os
@@ -11,9 +11,9 @@ from typing import TypeVar
 
 from netlap.measure import engines, job
 from netlap.measure.engines.base import Engine
-from netlap.measure.engines.own import load_network
+from netlap.measure.engines.own import NetlapEngine, load_network, without_timing_warning
 from netlap.measure.expected import Array, Expected, check, softmax_inputs
-from netlap.measure.job import Job, RoundFailed, Setting, Workload
+from netlap.measure.job import Job, RoundFailed, Setting, Workload, make_inputs
 from netlap.measure.loop import Timer
 from netlap.measure.planned import is_gpu
 from netlap.measure.threads import MaskWatch
@@ -29,7 +29,6 @@ from netlap_engine import (
     Timing,
     UnsupportedError,
     format_cpus,
-    make_input,
 )
 
 T = TypeVar("T")
@@ -38,21 +37,26 @@ _PROFILE_SECONDS = 1.0
 _PROFILE_RUNS = range(3, 51)
 
 
-def make_inputs(workload: Workload) -> dict[str, Array]:
-    shapes = workload.input_shapes
-    return {name: make_input(shape, workload.seed + i) for i, (name, shape) in enumerate(shapes.items())}
-
-
-def run_reference(channel: Channel | None, workload: Workload) -> Expected:
-    network = load_network(workload)
-    graph = network.graph(workload.input_shapes)
+def run_reference(channel: Channel | None, workload: Workload, precision: str = "fp32") -> Expected:
+    network, shapes = load_network(workload), workload.input_shapes
+    graph = network.graph(shapes, workload.outputs)
     wanted = [*graph.outputs, *softmax_inputs(graph).values()]
-    with network.compile("reference", input_shapes=workload.input_shapes, outputs=wanted) as runner:
+    with without_timing_warning():
+        runner = network.compile("reference", precision=precision, input_shapes=shapes, outputs=wanted)
+    with runner:
         return Expected.of(graph, runner.run(make_inputs(workload)))
 
 
-def convert(channel: Channel, engine: str, workload: Workload, folder: Path) -> None:
-    engines.find(engine)().convert(workload, folder)
+def convert(channel: Channel, engine: str, workload: Workload, precision: str, folder: Path) -> None:
+    engines.find(engine)().convert(workload, precision, folder)
+
+
+def fill_caches(channel: Channel, workload: Workload, setting: Setting) -> None:
+    """Compile with netlap's engine, so that a round finds its code and its calibration ready."""
+    engine = NetlapEngine()
+    engine.load(workload, setting, None)
+    engine.compile(workload, setting)
+    engine.close()
 
 
 def measure(channel: Channel, order: Job) -> None:
@@ -112,7 +116,7 @@ def _timed(channel: Channel, field: str, work: Callable[[], T]) -> T:
 
 def _make_ready(channel: Channel, engine: Engine, order: Job) -> Settings:
     if order.method.cold:
-        converted = order.folder.rglob("*") if order.folder else ()
+        converted = order.folder.parent.rglob("*") if order.folder else ()
         for path in (order.workload.path, order.workload.weights, *order.workload.data_files, *converted):
             _evict(path)
     if order.method.tune and is_gpu(order.setting.device):
@@ -121,7 +125,11 @@ def _make_ready(channel: Channel, engine: Engine, order: Job) -> Settings:
         if not order.method.cold:
             engine.rehearse(order.workload, order.setting, order.folder, order.expected)
         _timed(channel, "load_ms", partial(engine.load, order.workload, order.setting, order.folder))
-        return _timed(channel, "compile_ms", partial(engine.compile, order.workload, order.setting))
+        start = time.perf_counter_ns()
+        settings = engine.compile(order.workload, order.setting)
+        calibration_ms = float(settings.details.get("calibration_ms", 0))
+        channel.send(job.PROGRESS, compile_ms=(time.perf_counter_ns() - start) / 1e6 - calibration_ms)
+        return settings
     except (DeviceLostError, DeviceMemoryError):
         raise
     except DeviceError as error:

@@ -68,6 +68,21 @@ def _candidates(comparison: Comparison) -> Iterator[tuple[str, str, Iterable[str
         (_place(slot.best) for slot in slots if "contended" in slot.remarks),
     )
     yield (
+        "Timing only",
+        "int8 was calibrated on synthetic input, so its error says nothing of real data.",
+        (_place(slot.best) for slot in slots if "timing only" in slot.remarks),
+    )
+    yield (
+        "Partial",
+        "The engine has no detection layers, so its time leaves them out.",
+        (_place(slot.best) for slot in slots if "partial" in slot.remarks),
+    )
+    yield (
+        "Arithmetic",
+        "One precision can stand for different arithmetic, such as 16-bit weights with fp32 sums.",
+        _arithmetic(comparison.entries),
+    )
+    yield (
         "Unchecked",
         "The output was not compared with the reference.",
         (_place(slot.best) for slot in slots if "unchecked" in slot.remarks),
@@ -102,6 +117,13 @@ def _candidates(comparison: Comparison) -> Iterator[tuple[str, str, Iterable[str
 
 def _place(entry: Entry) -> str:
     return f"{entry.network.label} on {entry.device.name}"
+
+
+def _arithmetic(entries: Iterable[Entry]) -> Iterator[str]:
+    for entry in entries:
+        precision, arithmetic = entry.result.cell.precision, entry.result.arithmetic
+        if entry.ms and arithmetic and precision not in ("fp32", arithmetic):
+            yield printable(f"{entry.device.name} in {precision}: {arithmetic}")
 
 
 def _repeats(entries: Iterable[Entry]) -> bool:

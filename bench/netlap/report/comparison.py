@@ -12,6 +12,7 @@ from netlap.report.networks import Network, assign_networks
 from netlap.report.words import counted, listed, natural_order, printable
 from netlap.results.records import OK
 from netlap.results.summary import Result, median_of
+from netlap.text import error_figure
 from netlap_engine import UsageError
 
 # The kinds of warning that a reader must see beside a time, and the word for each.
@@ -21,6 +22,8 @@ _REMARKS = {
     "unchecked": "unchecked",
     "mixed versions": "mixed versions",
     "abandoned": "abandoned",
+    "timing only": "timing only",
+    "partial": "partial",
     **dict.fromkeys(("load", "steal", "quota"), "contended"),
 }
 
@@ -105,6 +108,9 @@ class Slot:
         if self.best.ms is None:
             return [status for status in dict.fromkeys(failures) if status != self.best.status]
         kinds = list(dict.fromkeys(_REMARKS[kind] for kind in self.best.warning_kinds if kind in _REMARKS))
+        result = self.best.result
+        if result.cell.precision != "fp32" and result.error is not None:
+            kinds.insert(0, f"error {error_figure(result.error)}")
         return kinds + [
             f"{status} in {counted(count, 'setting')}" for status, count in Counter(failures).items()
         ]

@@ -7,6 +7,7 @@ from netlap.report import scaling
 from netlap.report.comparison import Comparison, Entry, Ranking, Slot
 from netlap.report.devices import Device
 from netlap.report.words import counted, factor, listed, number, printable
+from netlap.text import error_figure
 
 _FEW_DEVICES = 8  # so many columns fit a screen
 
@@ -58,6 +59,8 @@ def matrix(comparison: Comparison) -> Table:
     caption = "Median milliseconds at each device's best setting; lower is better. A dash was not measured."
     if any(device.imported for device in comparison.devices):
         caption += " Imported times are averages."
+    if any(remark.startswith("error ") for slot in comparison.all_slots() for remark in slot.remarks):
+        caption += " An error is the largest difference from fp32, over the largest value."
     if comparison.baseline:
         caption += f" In brackets, the speed against {comparison.baseline.label}."
     rows = [[title, *row] for title, row in zip(down, body, strict=True)]
@@ -100,8 +103,8 @@ def device_list(comparison: Comparison) -> Table:
 
 def every_cell(comparison: Comparison) -> Table:
     rows = [list(_details(entry)) for slot in comparison.all_slots() for entry in slot.entries]
-    names = ("median ms", "min ms", "max ms", "avg ms", "loops", "ready ms", "memory MB", "mJ a run")
-    header = _header("network", "device", "setting", "status", *names, "notes")
+    names = ("median ms", "min ms", "max ms", "avg ms", "error", "loops", "ready ms", "memory MB", "mJ a run")
+    header = _header("network", "device", "setting", "status", *names, "arithmetic", "notes")
     return Table("cells", "Every cell", "", header, rows, range(4, 4 + len(names)))
 
 
@@ -110,8 +113,10 @@ def _details(entry: Entry) -> Iterator[Field]:
     yield from (Field(entry.network.label), _device(entry.device), Field(entry.setting))
     yield Field(entry.status, style="" if entry.ms else "failed")
     yield from map(_number, (result.median_ms, totals.min_ms, totals.max_ms, totals.avg_ms))
+    yield Field(error_figure(result.error), value=result.error)
     yield Field(str(totals.loops or ""), value=totals.loops)
     yield from map(_number, (entry.ready_ms, entry.memory_mb, entry.millijoules))
+    yield Field(printable(result.arithmetic or ""))
     notes = ", ".join(entry.warning_kinds) if entry.ms else result.deciding.message or ""
     yield Field(printable(notes), hint=printable("; ".join(advice.message for advice in result.warnings)))
 

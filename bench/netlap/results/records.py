@@ -106,14 +106,15 @@ class Effective:
 
 @dataclass(frozen=True)
 class Check:
-    """The output against the fp32 reference."""
+    """The output against the reference. `error` and `cosine` are always those against fp32."""
 
     verdict: str = "unchecked"  # or "right" or "wrong"
-    against: str | None = None  # "reference", or "samples" of it
+    against: str | None = None  # what decided: "reference", "samples" of it, or "int8 reference"
     error: float | None = None
     tolerance: float | None = None
     cosine: float | None = None
     message: str | None = None
+    int8_distance: float | None = None  # from the int8 reference, over the most that is allowed
 
 
 @dataclass(frozen=True)

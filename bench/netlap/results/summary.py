@@ -47,6 +47,16 @@ class Result:
     def status(self) -> str:
         return self.deciding.status
 
+    @property
+    def error(self) -> float | None:
+        """Against fp32: the largest of its rounds'."""
+        return max((each.check.error for each in self.rounds if each.check.error is not None), default=None)
+
+    @property
+    def arithmetic(self) -> str | None:
+        """What the engine says it computed in, or else the precision that took effect."""
+        return str(self.effective.details.get("arithmetic") or self.effective.precision or "") or None
+
     @cached_property
     def timed(self) -> tuple[Round, ...]:
         if self.status not in (OK, ABANDONED):

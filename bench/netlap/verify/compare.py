@@ -7,12 +7,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from netlap.measure.expected import TOLERANCES as FLOAT_TOLERANCES
 from netlap.measure.expected import softmax_inputs
-from netlap.models import Shapes, describe_shapes
+from netlap.models import Shapes, describe_shapes, is_quantized
 from netlap.verify import pairing
 from netlap_engine import Graph, Network, Node, Settings, UsageError, make_input
 
 Array = NDArray[np.float32]
+
+TOLERANCES = {**FLOAT_TOLERANCES, "int8": 1e-1}  # a dozen steps of a grid
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,12 @@ class Report:
         return not self.first_divergence and not self.unmatched_outputs
 
 
+def own_precision(network: Network, shapes: Shapes, other: Network) -> str:
+    """That of `other`, which may be the network itself."""
+    other_shapes = shapes if other is network else _shapes_like(network.graph(shapes), other)
+    return "int8" if is_quantized(other.graph(other_shapes)) else "fp32"
+
+
 def compare(network: Network, shapes: Shapes, candidate: Candidate, tolerance: float) -> Report:
     graph = network.graph(shapes)
     other_shapes = shapes if candidate.network is network else _shapes_like(graph, candidate.network)
@@ -68,7 +77,10 @@ def compare(network: Network, shapes: Shapes, candidate: Candidate, tolerance: f
         raise UsageError("the two models have no layer or output in common")
     inputs = [make_input(graph.shape(name), seed) for seed, name in enumerate(graph.inputs)]
     logits = softmax_inputs(replace(graph, outputs=tuple(tensors)))
-    with network.compile("reference", input_shapes=shapes, outputs=[*tensors, *logits.values()]) as runner:
+    wanted = [*tensors, *logits.values()]
+    in_int8 = candidate.precision == "int8" and (candidate.network is network or is_quantized(graph))
+    baseline = "int8" if in_int8 else "fp32"
+    with network.compile("reference", precision=baseline, input_shapes=shapes, outputs=wanted) as runner:
         expected = runner.run(dict(zip(graph.inputs, inputs, strict=True)))
     order = graph.inputs if set(graph.inputs) == set(other.inputs) else other.inputs
     feed = {name: x.reshape(other.shape(name)) for name, x in zip(order, inputs, strict=True)}

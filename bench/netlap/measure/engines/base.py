@@ -23,13 +23,19 @@ class Engine(ABC):
     converts: ClassVar[bool] = False
     """Whether `convert` must run before the first round."""
 
+    detects: ClassVar[bool] = True
+    """Whether it has ncnn's detection layers. If not, `Workload.outputs` names the tensors that they read."""
+
     @classmethod
     def missing(cls) -> str | None:
         """If the engine is not installed, the command that installs it."""
         return None
 
-    def convert(self, workload: Workload, folder: Path) -> None:
-        """Write the model in the engine's own format: once a sweep, untimed, in a process of its own."""
+    def convert(self, workload: Workload, precision: str, folder: Path) -> None:
+        """Write the model in the engine's own format: once a sweep, untimed, in a process of its own.
+
+        The conversions of one workload have the same `folder.parent`, and may run at the same time.
+        """
         raise NotImplementedError
 
     def rehearse(  # noqa: B027 - most engines need none
@@ -46,7 +52,7 @@ class Engine(ABC):
 
     @abstractmethod
     def compile(self, workload: Workload, setting: Setting) -> Settings:
-        """Make it ready to run, and say what took effect. `details["software"]` marks a software GPU."""
+        """Make it ready to run, and say what took effect. docs/method.md lists the `details` that count."""
 
     @abstractmethod
     def run(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:

@@ -18,20 +18,21 @@ class MnnEngine(peer.Peer):
     title = "MNN"
     distributions = ("MNN",)
     modules: ClassVar = {"MNN": "MNN", "onnx": "onnx"}
+    detects = False
 
     def __init__(self) -> None:
         import MNN
 
         self._mnn = MNN
 
-    def convert(self, workload: Workload, folder: Path) -> None:
+    def convert(self, workload: Workload, precision: str, folder: Path) -> None:
+        why = "its binding does not tell whether a lower precision took effect"
+        self.require_precision(workload, precision, ["fp32"], why)
         import _tools  # the converter itself: its front end, MNN.tools, runs pip and reports usage
 
         source, target = peer.write_onnx(workload, folder), folder / "model.mnn"
         files = ("--modelFile", str(source), "--MNNModel", str(target))
         _tools.mnnconvert(["mnnconvert", "--framework", "ONNX", *files, *_CONVERTER_OPTIONS])
-        if source.parent == folder:
-            source.unlink()
         if not target.exists():
             raise UnsupportedError("MNN's converter refused the model")
         peer.write_output_names(load_network(workload), workload, folder)
@@ -39,7 +40,7 @@ class MnnEngine(peer.Peer):
     def load(self, workload: Workload, setting: Setting, folder: Path | None) -> None:
         """A module reads and compiles in one call, so all of it counts as compiling."""
         assert folder is not None
-        self.require_cpu(setting, ["fp32"])
+        self.require_cpu(setting)
         self._path = folder / "model.mnn"
         self._shapes = {name: list(shape) for name, shape in peer.onnx_shapes(workload).items()}
         self._outputs = peer.read_output_names(folder)

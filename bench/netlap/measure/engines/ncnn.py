@@ -34,11 +34,11 @@ class NcnnEngine(peer.Peer):
             affinity.pin(self._cpus)
         self._ncnn = ncnn
 
-    def convert(self, workload: Workload, folder: Path) -> None:
-        if _is_complete(workload):
+    def convert(self, workload: Workload, precision: str, folder: Path) -> None:
+        if _is_complete(workload, precision):
             return
         network = load_network(workload)
-        network.save(folder / "model.param", input_shapes=workload.input_shapes)
+        peer.save(network, workload, folder / "model.param", "int8" if precision == "int8" else "fp32")
         peer.write_output_names(network, workload, folder)
 
     def rehearse(
@@ -56,12 +56,18 @@ class NcnnEngine(peer.Peer):
         assert folder is not None
         self._gpu: int | None = None
         if is_gpu(setting.device):
+            self.require_precision(
+                workload, setting.precision, ["fp32", "fp16"], "on Vulkan it has fp32 and fp16"
+            )
             self._gpu = self._find_gpu(setting)
         else:
-            self.require_cpu(setting, self._cpu_precisions())
+            self.require_cpu(setting)
+            self.require_precision(
+                workload, setting.precision, self._cpu_precisions(), "on this CPU it would use fp32"
+            )
         self._net = net = self._ncnn.Net()
         self._configure(net, setting)
-        complete = _is_complete(workload)
+        complete = _is_complete(workload, setting.precision)
         param = workload.path if complete else folder / "model.param"
         self._weights = workload.weights if complete else folder / "model.bin"
         read = net.load_param_bin if param.suffix.lower() == ".bin" else net.load_param
@@ -80,7 +86,9 @@ class NcnnEngine(peer.Peer):
             cpus = self._cpus if peer.own_cpus(setting) else None
             if cpus:
                 affinity.pin(cpus[:1])
-            details = peer.unlimited_isa()
+            details = {**peer.unlimited_isa(), **peer.calibration(workload, setting.precision)}
+            if setting.precision != "fp32":
+                details["arithmetic"] = self._arithmetic(setting.precision)
             return Settings("cpu", setting.precision, title, options.num_threads, cpus, details=details)
         if not options.use_vulkan_compute:
             raise DeviceError(f"ncnn could not use vulkan:{self._gpu}")
@@ -120,11 +128,22 @@ class NcnnEngine(peer.Peer):
 
     def _cpu_precisions(self) -> list[str]:
         layer = self._ncnn.create_layer("Convolution")
-        return ["fp32", *["fp16"] * layer.support_fp16_storage, *["bf16"] * layer.support_bf16_storage]
+        return [
+            "fp32",
+            "int8",
+            *["fp16"] * layer.support_fp16_storage,
+            *["bf16"] * layer.support_bf16_storage,
+        ]
+
+    def _arithmetic(self, precision: str) -> str:
+        """ncnn does not tell which instructions it takes, but they follow from the CPU's."""
+        if precision == "bf16":
+            return "bf16" if peer.cpu_has("avx512bf16") else "bf16 storage"
+        if precision == "fp16":
+            return "fp16" if self._ncnn.cpu_support_arm_asimdhp() else "fp16 storage"
+        return precision
 
     def _find_gpu(self, setting: Setting) -> int:
-        if setting.precision not in ("fp32", "fp16"):
-            raise UnsupportedError(f"on Vulkan, ncnn runs in fp32 or fp16, not {setting.precision}")
         if not hasattr(self._ncnn, "get_gpu_count"):
             raise DeviceError("this build of ncnn has no Vulkan")
         count, (_, _, index) = self._ncnn.get_gpu_count(), setting.device.partition(":")
@@ -139,7 +158,9 @@ class NcnnEngine(peer.Peer):
         options = net.opt
         options.num_threads = peer.thread_count(setting)
         for use in ("packed", "storage", "arithmetic"):
-            setattr(options, f"use_fp16_{use}", setting.precision == "fp16")
+            setattr(options, f"use_fp16_{use}", setting.precision in ("fp16", "int8"))
+        for use in ("inference", "packed", "storage", "arithmetic"):
+            setattr(options, f"use_int8_{use}", True)
         options.use_bf16_storage = setting.precision == "bf16"
         options.use_winograd_convolution = self._winograd
         self._pool, options.workspace_allocator = _pools(self._ncnn)
@@ -158,8 +179,10 @@ def _pools(ncnn: Any) -> tuple[Any, Any]:
     return pools
 
 
-def _is_complete(workload: Workload) -> bool:
+def _is_complete(workload: Workload, precision: str) -> bool:
     """Whether the user's own files are all that ncnn needs."""
+    if precision == "int8" and not workload.quantized:
+        return False
     return workload.path.name.lower().endswith((".param", ".param.bin")) and workload.weights is not None
 
 

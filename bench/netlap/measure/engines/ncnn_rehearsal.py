@@ -10,10 +10,10 @@ import time
 from pathlib import Path
 from statistics import median
 
-from netlap.measure import process, tasks
+from netlap.measure import process
 from netlap.measure.engines.ncnn import NcnnEngine
 from netlap.measure.expected import Expected, check
-from netlap.measure.job import Setting, Workload
+from netlap.measure.job import Setting, Workload, make_inputs
 from netlap.measure.loop import Method, Timer
 from netlap.measure.worker import Channel
 from netlap_engine import DeviceError
@@ -37,7 +37,7 @@ def _rehearse(
     channel: Channel, workload: Workload, setting: Setting, folder: Path, expected: Expected | None
 ) -> bool:
     """A right output counts for more than speed."""
-    inputs, scores = tasks.make_inputs(workload), {}
+    inputs, scores = make_inputs(workload), {}
     for winograd in (True, False):
         engine = NcnnEngine(winograd)
         try:

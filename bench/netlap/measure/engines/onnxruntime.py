@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 from netlap.measure.engines import peer
@@ -11,12 +12,16 @@ from netlap.measure.job import Setting, Workload
 from netlap_engine import Settings, affinity
 
 _ERRORS_ONLY = 3
+_QUANTIZED, _ARITHMETIC = "int8.onnx", "arithmetic.txt"
+_PRODUCTS = ("Conv", "Gemm", "MatMul")  # parts of its operators' names
+_INTEGER = ("QLinear", "QGemm", "Integer", "DynamicQuantize")
 
 
 class OnnxRuntimeEngine(peer.Peer):
     title = "ONNX Runtime"
     distributions = ("onnxruntime",)
     modules: ClassVar = {"onnxruntime": "onnxruntime", "onnx": "onnx"}
+    detects = False
 
     def __init__(self) -> None:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before the import, which sends the first event
@@ -25,13 +30,24 @@ class OnnxRuntimeEngine(peer.Peer):
         onnxruntime.disable_telemetry_events()
         self._ort = onnxruntime
 
-    def convert(self, workload: Workload, folder: Path) -> None:
-        peer.write_onnx(workload, folder)
+    def convert(self, workload: Workload, precision: str, folder: Path) -> None:
+        why = "its CPU provider would compute a float model's convolutions in fp32"
+        self.require_precision(workload, precision, ["fp32", "int8"], why)
+        source = peer.write_onnx(workload, folder)
+        if precision == "int8":
+            if not workload.quantized:
+                _quantize(source, folder / _QUANTIZED, peer.onnx_inputs(workload))
+            arithmetic = self._int8_arithmetic(_model_file(workload, precision, folder), folder)
+            (folder / _ARITHMETIC).write_text(arithmetic)
 
     def load(self, workload: Workload, setting: Setting, folder: Path | None) -> None:
         """A session reads and compiles in one call, so all of it counts as compiling."""
-        self.require_cpu(setting, ["fp32"])
-        self._path = peer.onnx_file(workload, folder)
+        assert folder is not None
+        self.require_cpu(setting)
+        self._path = _model_file(workload, setting.precision, folder)
+        self._details = {**peer.unlimited_isa(), **peer.calibration(workload, setting.precision)}
+        if setting.precision == "int8":
+            self._details["arithmetic"] = (folder / _ARITHMETIC).read_text()
         self._shapes = peer.onnx_shapes(workload)
 
     def compile(self, workload: Workload, setting: Setting) -> Settings:
@@ -44,16 +60,29 @@ class OnnxRuntimeEngine(peer.Peer):
         self._outputs = [output.name for output in self._session.get_outputs()]
         return Settings(
             "cpu",
-            "fp32",
+            setting.precision,
             f"{self.title} {self._ort.__version__}",
             threads=self._session.get_session_options().intra_op_num_threads,
             cpus=cpus,
-            details=peer.unlimited_isa(),
+            details=self._details,
         )
 
     def run(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
         feed = {name: inputs[name].reshape(shape) for name, shape in self._shapes.items()}
         return dict(zip(self._outputs, self._session.run(self._outputs, feed), strict=True))
+
+    def _int8_arithmetic(self, model: Path, folder: Path) -> str:
+        """From the graph that it would run: what it cannot fuse, it dequantises and runs in float."""
+        import onnx
+
+        options = self._options(Setting(threads=1))
+        options.optimized_model_filepath = str(optimized := folder / "optimized.onnx")
+        self._ort.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
+        types = [node.op_type for node in onnx.load(optimized, load_external_data=False).graph.node]
+        optimized.unlink()
+        products = [name for name in types if any(part in name for part in _PRODUCTS)]
+        in_int8 = sum(any(part in name for part in _INTEGER) for name in products)
+        return peer.int8_arithmetic(self.title, in_int8, len(products))
 
     def _options(self, setting: Setting) -> Any:
         options = self._ort.SessionOptions()
@@ -67,3 +96,36 @@ class OnnxRuntimeEngine(peer.Peer):
             from_one = ";".join(str(cpu + 1) for cpu in cpus[1:])
             options.add_session_config_entry("session.intra_op_thread_affinities", from_one)
         return options
+
+
+def _model_file(workload: Workload, precision: str, folder: Path) -> Path:
+    return (
+        folder / _QUANTIZED
+        if precision == "int8" and not workload.quantized
+        else peer.onnx_file(workload, folder)
+    )
+
+
+def _quantize(source: Path, target: Path, inputs: Mapping[str, Array]) -> None:
+    """By its own tools, with the settings that they recommend for the CPU."""
+    from onnxruntime import quantization
+    from onnxruntime.quantization.registry import QDQRegistry, QLinearOpsRegistry
+
+    samples = iter([dict(inputs)])
+    prepared = target.with_name("prepared.onnx")
+    quantization.quant_pre_process(source, prepared, skip_symbolic_shape=True)
+    quantization.quantize_static(
+        prepared,
+        target,
+        SimpleNamespace(get_next=lambda: next(samples, None)),
+        quant_format=quantization.QuantFormat.QDQ,
+        # In steps of 1/256, most probabilities would be zero.
+        op_types_to_quantize=sorted({*QDQRegistry, *QLinearOpsRegistry} - {"Softmax"}),
+        per_channel=True,
+        reduce_range=peer.int8_sums_saturate(),
+        activation_type=quantization.QuantType.QUInt8
+        if peer.cpu_has("sse2")
+        else quantization.QuantType.QInt8,
+        weight_type=quantization.QuantType.QInt8,
+    )
+    prepared.unlink()

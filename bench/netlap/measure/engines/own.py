@@ -1,17 +1,27 @@
 """netlap's own engine behind the harness's interface."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import netlap_engine
 from netlap.measure.engines.base import Engine
 from netlap.measure.expected import Array
 from netlap.measure.job import Setting, Workload
-from netlap_engine import Network, Settings, Step, Timing, affinity
+from netlap_engine import NetlapWarning, Network, Settings, Step, Timing, affinity
 
 
 def load_network(workload: Workload) -> Network:
     return netlap_engine.load(workload.path, workload.weights, fork=workload.fork, seed=workload.seed)
+
+
+@contextlib.contextmanager
+def without_timing_warning() -> Iterator[None]:
+    """A result carries that caveat itself, from the engine's `details`."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*good for timing only", NetlapWarning)
+        yield
 
 
 class NetlapEngine(Engine):
@@ -25,6 +35,7 @@ class NetlapEngine(Engine):
     def tune(self, progress: Callable[[int, int], None]) -> None:
         self._tune = progress
 
+    @without_timing_warning()
     def compile(self, workload: Workload, setting: Setting) -> Settings:
         self._runner = self._network.compile(
             setting.device,

@@ -1,24 +1,23 @@
 """What the other projects' engines have in common: being optional, and needing the model in their format."""
 
-import contextlib
-import hashlib
 import importlib.util
 import json
 import os
 import platform
-import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 from typing import ClassVar
 
 from netlap.measure.engines.base import Engine
-from netlap.measure.engines.own import load_network
-from netlap.measure.job import Setting, Shape, Workload
+from netlap.measure.engines.own import load_network, without_timing_warning
+from netlap.measure.expected import Array
+from netlap.measure.job import RoundFailed, Setting, Shape, Workload, make_inputs
+from netlap.results import records
 from netlap_engine import Network, UnsupportedError, affinity
 
 Details = dict[str, str | int | float | bool]
 
-_SHARED_FOLDER = "_NETLAP_SHARED_ONNX"  # an environment variable, so that it reaches the workers
+_LEAST_IN_INT8 = 0.75
 
 
 class Peer(Engine):
@@ -36,17 +35,24 @@ class Peer(Engine):
         absent = [package for module, package in cls.modules.items() if not importlib.util.find_spec(module)]
         return f"pip install {' '.join(absent)}" if absent else None
 
-    def require_cpu(self, setting: Setting, precisions: Collection[str]) -> None:
+    def require_cpu(self, setting: Setting) -> None:
         if setting.device != "cpu":
             raise UnsupportedError(f"netlap does not run {self.title} on the device {setting.device!r}")
-        if setting.precision not in precisions:
-            offered = " or ".join(precisions)
-            raise UnsupportedError(f"on this CPU, {self.title} runs in {offered}, not {setting.precision}")
+
+    def require_precision(
+        self, workload: Workload, precision: str, offered: Collection[str], why: str
+    ) -> None:
+        if workload.quantized and precision != "int8":
+            raise UnsupportedError(f"{self.title} runs a quantised model in int8, not {precision}")
+        if precision not in offered:
+            raise UnsupportedError(f"{self.title} does not run in {precision}: {why}")
 
 
 def write_output_names(network: Network, workload: Workload, folder: Path) -> None:
     """Outputs are checked by position, and an ncnn or MNN file does not keep their order."""
-    (folder / "outputs.json").write_text(json.dumps(network.graph(workload.input_shapes).outputs))
+    (folder / "outputs.json").write_text(
+        json.dumps(network.graph(workload.input_shapes, workload.outputs).outputs)
+    )
 
 
 def read_output_names(folder: Path) -> list[str]:
@@ -57,31 +63,47 @@ def is_onnx(workload: Workload) -> bool:
     return workload.path.suffix.lower() == ".onnx"
 
 
-@contextlib.contextmanager
-def sharing_onnx() -> Iterator[None]:
-    """Meanwhile a model is saved as ONNX once for all the peers, instead of once for each."""
-    with tempfile.TemporaryDirectory(prefix="netlap-") as folder:
-        os.environ[_SHARED_FOLDER] = folder
-        try:
-            yield
-        finally:
-            del os.environ[_SHARED_FOLDER]
-
-
 def onnx_file(workload: Workload, folder: Path | None) -> Path:
-    """The user's own file if it is ONNX, or else the one that `write_onnx` made."""
-    if is_onnx(workload) or folder is None:
-        return workload.path
-    if shared := os.environ.get(_SHARED_FOLDER):
-        return Path(shared, hashlib.sha256(ascii(workload).encode()).hexdigest() + ".onnx")
-    return folder / "model.onnx"
+    """The user's own file if it is ONNX, or else the one that `write_onnx` made for all the peers."""
+    return workload.path if is_onnx(workload) or folder is None else folder.parent / "model.onnx"
 
 
 def write_onnx(workload: Workload, folder: Path) -> Path:
     path = onnx_file(workload, folder)
     if not path.exists():
-        load_network(workload).save(path, input_shapes=workload.input_shapes)
+        precision = "int8" if workload.quantized else "fp32"
+        save(load_network(workload), workload, folder / path.name, precision)
+        (folder / path.name).replace(path)  # whole or not at all, since another conversion may be looking
     return path
+
+
+@without_timing_warning()
+def save(network: Network, workload: Workload, path: Path, precision: str) -> None:
+    network.save(path, input_shapes=workload.input_shapes, outputs=workload.outputs, precision=precision)
+
+
+def onnx_inputs(workload: Workload) -> dict[str, Array]:
+    """To calibrate on."""
+    inputs = make_inputs(workload)
+    return {name: inputs[name].reshape(shape) for name, shape in onnx_shapes(workload).items()}
+
+
+def calibration(workload: Workload, precision: str) -> Details:
+    has_scales = workload.quantized and (workload.weights is not None or is_onnx(workload))
+    return {"calibration": "synthetic"} if precision == "int8" and not has_scales else {}
+
+
+def int8_arithmetic(title: str, in_int8: int, products: int) -> str:
+    """An engine may keep an odd layer in float, where it expects that to be faster. More is a failure."""
+    count = f"in {in_int8} of {products} convolutions and dense layers"
+    if in_int8 < _LEAST_IN_INT8 * products or not in_int8:
+        raise RoundFailed(records.MISMATCH, f"asked for precision int8, but {title} uses it {count}")
+    return "int8" if in_int8 == products else f"int8 {count}"
+
+
+def int8_sums_saturate() -> bool:
+    """Without VNNI, x86 adds pairs of products in 16 bits. Weights of seven bits are safe, and as fast."""
+    return cpu_has("sse2") and (isa_limit() is not None or not (cpu_has("avx512vnni") or cpu_has("avxvnni")))
 
 
 def onnx_shapes(workload: Workload) -> dict[str, Shape]:
