@@ -108,7 +108,9 @@ def _describe_missing(text: str, file: Path) -> str:
         return f"{text!r} is not a file; name a model file ({', '.join(_MODEL_SUFFIXES)})"
     folder, name = os.path.split(text)
     if (folder and folder not in _index()) or name.lower().endswith(_MODEL_SUFFIXES):
-        in_zoo = f"; for the zoo's model, write {file.stem!r}" if file.stem in _names() else ""
-        return f"there is no file {text!r}{in_zoo}"
+        if file.stem in _names():
+            return f"there is no file {text!r}; for the zoo's model, write {file.stem!r}"
+        beside = [each.name for each in file.parent.glob("*") if each.name.lower().endswith(_MODEL_SUFFIXES)]
+        return f"there is no file {text!r}{nearest(name, sorted(beside)) if beside else ''}"
     hint = nearest(name, [*_names(), *_index()], _SEE_THE_LIST)
     return f"{text!r} is not a zoo model, a group or a file{hint}"

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import platformdirs
 
-from netlap_engine.errors import NetlapWarning
+from netlap_engine.errors import NetlapWarning, UsageError
 
 MAX_SECTION_BYTES = 256 << 20
 
@@ -24,18 +24,24 @@ _chance = random.SystemRandom()  # whatever seed the caller has set
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("NETLAP_CACHE_DIR") or platformdirs.user_cache_dir("netlap"))
+    """A UsageError for a user without a home, as in a container. Code is never kept in a shared folder."""
+    if chosen := os.environ.get("NETLAP_CACHE_DIR"):
+        return Path(chosen)
+    with contextlib.suppress(RuntimeError):
+        if not (folder := platformdirs.user_cache_dir("netlap")).startswith("~"):
+            return Path(folder)
+    raise UsageError("there is no home folder for the cache; NETLAP_CACHE_DIR chooses another folder")
 
 
 def read(section: str, key: str) -> bytes | None:
     """What `write` stored, or None if it is missing, unreadable or damaged."""
-    path = _path(section, key)
     try:
+        path = _path(section, key)
         status = path.stat()
         if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_SECTION_BYTES:
             return None
         stored = path.read_bytes()
-    except OSError:
+    except (OSError, UsageError):
         return None
     with contextlib.suppress(OSError):
         os.utime(path)  # pruning goes by this, since many file systems keep no time of access
@@ -44,7 +50,11 @@ def read(section: str, key: str) -> bytes | None:
 
 
 def write(section: str, key: str, data: bytes) -> None:
-    path = _path(section, key)
+    try:
+        path = _path(section, key)
+    except UsageError as error:
+        warnings.warn(f"loading stays slower, since {error}", NetlapWarning, stacklevel=1)
+        return
     temporary = None
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -45,3 +45,10 @@ def nearest(name: str, valid: Iterable[str], otherwise: str = "") -> str:
     if otherwise:
         return f"; {otherwise}"
     return f"; choose from {', '.join(names[:8])}{', ...' if len(names) > 8 else ''}"
+
+
+def nearest_device(name: str, valid: Iterable[str]) -> str:
+    """By its letters alone, "gpu" would be taken for a mistyped "cpu"."""
+    if str(name).strip().lower().startswith(("gpu", "cuda", "opencl", "metal")):
+        return "; GPUs are run through Vulkan, so did you mean 'vulkan'?"
+    return nearest(name, valid)

@@ -150,6 +150,8 @@ class GraphBuilder:
             name = f"{self._layer}#{len(self._nodes)}"
             while name in self._tensors:  # a file that we wrote has such names of its own
                 name += "#"
+        for weight in weights.values():
+            _require_within_limit(weight.shape, "the weights' shape")
         shapes = [self.shape(tensor) for tensor in inputs]
         self._declare(name, op.infer(shapes, {role: weight.shape for role, weight in weights.items()}))
         self._nodes.append(Node(name, op, inputs, weights, (self._layer or name,)))
@@ -179,11 +181,13 @@ class GraphBuilder:
             raise ModelError(f"two tensors are named {name!r}")
         if any(size < 1 for size in shape):
             raise ModelError(f"the shape would be {format_shape(shape)}, which holds nothing")
-        if math.prod(shape) > MAX_TENSOR_ELEMENTS:
-            raise ModelError(
-                f"the shape {format_shape(shape)} is over the limit of {MAX_TENSOR_ELEMENTS:,} values"
-            )
+        _require_within_limit(shape, "the shape")
         self._tensors[name] = Tensor(shape)
+
+
+def _require_within_limit(shape: Shape, what: str) -> None:
+    if math.prod(shape) > MAX_TENSOR_ELEMENTS:
+        raise ModelError(f"{what} {format_shape(shape)} is over the limit of {MAX_TENSOR_ELEMENTS:,} values")
 
 
 def format_shape(shape: Sequence[int]) -> str:

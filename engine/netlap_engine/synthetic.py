@@ -13,7 +13,8 @@ import numpy as np
 
 from netlap_engine import ops
 from netlap_engine.errors import UsageError
-from netlap_engine.graph import Graph, Node
+from netlap_engine.graph import Graph, Node, format_shape
+from netlap_engine.topology.free_memory import require_memory
 from netlap_engine.weights import Array, Shape, Unset, Weight
 
 SAMPLE = 1024
@@ -54,12 +55,14 @@ def make_input(shape: Shape, seed: int = 0) -> Array:
     """Noise in 0..1, over a pattern of blocks that survives pooling."""
     if seed < 0:
         raise UsageError(f"seed must be 0 or more, not {seed}")
+    require_memory(2 * 4 * math.prod(shape), f"making an input of {format_shape(shape)}")
     noise = Uniform((math.prod(shape),), (seed, 1 << 30), 0.25, 0.25).load().reshape(shape)
     coarse_shape = tuple(min(size, 7) for size in shape)
     blocks = Uniform((math.prod(coarse_shape),), (seed, 1 << 31), 0.25, 0.25).load().reshape(coarse_shape)
     for axis, size in enumerate(shape):
         blocks = blocks.take(np.arange(size) * coarse_shape[axis] // size, axis)
-    return np.asarray(noise + blocks, np.float32)
+    noise += blocks
+    return noise
 
 
 def fill(graph: Graph, seed: int = 0) -> Graph:

@@ -23,10 +23,18 @@ def rows(text):
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys, netlap.cli.main, netlap.cli.benchdarknet; print(*sys.modules)"
-    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert "typer" in loaded
-    assert not loaded & {"numpy", "pandas", "pydantic", "netlap_engine", "matplotlib", "PIL"}
+    """Beyond the standard library and what typer brings, help may load only the commands' own modules."""
+    code = """if True:
+        import atexit, sys, typer
+        before = set(sys.modules)
+        atexit.register(lambda: print(*set(sys.modules) - before, file=sys.stderr))
+        import netlap.cli.benchdarknet, netlap.cli.main
+        netlap.cli.main.main(["--help"])"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "Commands:" in done.stdout and "netlap.cli.run" in done.stderr
+    light = {*sys.stdlib_module_names, "typer", "click"}
+    heavy = {name for name in done.stderr.split() if name.partition(".")[0] not in light}
+    assert {name for name in heavy if not name.startswith("netlap.cli")} == {"netlap"}
 
 
 @pytest.mark.parametrize("name", ["run", "compare", "info"])
@@ -37,7 +45,8 @@ def test_the_manual_has_every_option(capsys, name):
     assert set(re.findall(r"--[a-z-]+", text)) - {"--help"} <= manual
 
 
-def test_a_name_that_the_terminal_cannot_encode_is_escaped(tmp_path):
+@pytest.mark.parametrize("encoding", ["ascii", "ascii:surrogateescape"])  # the second is the C locale's
+def test_a_name_that_the_terminal_cannot_encode_is_escaped(tmp_path, encoding):
     (tmp_path / "模型.cfg").write_text("[net]\ninputs=4\n[softmax]\n")
     command = [
         sys.executable,
@@ -47,7 +56,7 @@ def test_a_name_that_the_terminal_cannot_encode_is_escaped(tmp_path):
         tmp_path / "模型.cfg",
     ]
     assert b"\\u6a21\\u578b" in subprocess.check_output(
-        command, env={**os.environ, "PYTHONIOENCODING": "ascii"}
+        command, env={**os.environ, "PYTHONIOENCODING": encoding}
     )
 
 
@@ -79,6 +88,8 @@ def test_info_shows_each_layer_at_the_size_asked_for(desk, capsys):
         (["info", "cifar", "--weights", "none.weights"], "none.weights"),
         (["run", "cifar", "--loops", "0"], "bad loops '0'"),
         (["run", "cifar", "--cpus", "bgi"], "did you mean 'big'"),
+        (["run", "cifar", "--device", "gpu"], "did you mean 'vulkan'"),
+        (["profile", "cifar", "--device", "cuda:0"], "did you mean 'vulkan'"),
         (["run", "cifar", "--cpus", "8000"], "asks for CPUs 8000, but only"),
         (["run", "cifar", "--engine", "netlpa"], "did you mean 'netlap'"),
         (["run", "cifar", "alexnet", "--weights", "w"], "--weights goes with one model"),

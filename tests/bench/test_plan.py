@@ -190,7 +190,7 @@ def test_a_sweep_file_is_the_same_sweep_as_its_options(desk, encoding):
     [
         ("", "s.toml: the sweep file is empty"),
         ("models = [", "s.toml: not valid TOML"),
-        ("round = 3", "s.toml: unknown option 'round'"),
+        ("round = 3", "s.toml:1: unknown option 'round'"),
     ],
 )
 def test_a_bad_sweep_file_is_named(desk, text, words):

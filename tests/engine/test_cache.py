@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from netlap_engine import cache
+from netlap_engine import NetlapWarning, cache
 
 ENTRY = bytes(4000)
 
@@ -39,3 +39,14 @@ def test_an_entry_that_is_no_file_is_a_miss_and_is_replaced(section):
     assert cache.read("code", "key") is None
     cache.write("code", "key", ENTRY)
     assert cache.read("code", "key") == ENTRY
+
+
+def test_a_user_without_a_home_has_no_cache_and_is_told(tmp_path, monkeypatch):
+    for name in ("NETLAP_CACHE_DIR", "XDG_CACHE_HOME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    monkeypatch.chdir(tmp_path)
+    with pytest.warns(NetlapWarning, match="no home folder"):
+        cache.write("code", "key", ENTRY)
+    assert cache.read("code", "key") is None
+    assert not list(tmp_path.iterdir())

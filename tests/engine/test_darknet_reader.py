@@ -139,11 +139,24 @@ def test_the_fork_follows_the_features_used_and_is_recorded(load):
         ("[convolutional]\nactivation=linear # none\n", r":6: using linear; Darknet would"),
         (LINEAR + "filters=3\n", r":6: filters is set again on line 8"),
         ("[convolutional]\nsize=1.9\n", r":6: size: '1.9' is read as 1"),
+        ("[convolutional]\nactivation=Leaky\n", r":6: .*we use relu; did you mean 'leaky'"),
+        ("[convolutional]\nFilters=2\n", r":6: like Darknet, we ignore 'Filters'; did you mean 'filters'"),
+        (LINEAR + "batch_normalise=1\n", r":8: .*did you mean 'batch_normalize'"),
+        (LINEAR + "pad=2\n", r":8: as in Darknet, pad=2 means half the size, 0"),
+        (LINEAR + "size=3\npad=1\npadding=2\n", r":9: as in Darknet, pad=1 means half the size, 1"),
+        ("[maxpool]\npad=1\n", r":6: like Darknet, we ignore pad in a pool"),
+        ("[convolutional]\nfilters=6\n[yolo]\nclasses=1\nanchors=3\n", r":9: num=1 needs 2 numbers, not 1"),
     ],
 )
 def test_darknets_quiet_surprises_are_spoken(load, layers, message):
     with pytest.warns(NetlapWarning, match=message):
         load(layers)
+
+
+def test_real_cfgs_and_their_keys_for_training_get_no_warning(shared, recwarn):
+    for name in ("yolov4-tiny", "yolov2-tiny", "yolov1-tiny", "vgg-16", "cifar"):
+        netlap_engine.load(shared / f"models/darknet/{name}.cfg")
+    assert not recwarn.list
 
 
 @pytest.mark.parametrize(

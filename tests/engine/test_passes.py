@@ -52,7 +52,7 @@ def test_a_broadcast_addition_is_not_a_residual():
 
 
 @given(
-    st.lists(st.tuples(st.integers(1, 500), st.integers(0, 9), st.integers(0, 4)), min_size=1, max_size=20)
+    st.lists(st.tuples(st.integers(1, 500), st.integers(0, 20), st.integers(0, 20)), min_size=1, max_size=20)
 )
 def test_buffers_alive_together_never_overlap(specs):
     lives = {index: Lifetime(size, first, first + span) for index, (size, first, span) in enumerate(specs)}

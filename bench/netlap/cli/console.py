@@ -57,7 +57,7 @@ def terminate_as_interrupt() -> Iterator[None]:
 @contextlib.contextmanager
 def friendly_errors() -> Iterator[None]:
     """Turn netlap's own errors and warnings into single lines. Anything else is a bug, and shows as one."""
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal's encoding lacks
     with warnings.catch_warnings():
         show_others = warnings.showwarning
@@ -88,6 +88,9 @@ def friendly_errors() -> Iterator[None]:
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
             sys.exit(_EXIT_BROKEN_PIPE)
+        except MemoryError as error:
+            say(f"error: out of memory: {error}".removesuffix(": "))
+            sys.exit(EXIT_USAGE)
         except Exception as error:
             from netlap_engine import NetlapError  # not at the top: it brings NumPy, too slow for --help
 

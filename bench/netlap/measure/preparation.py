@@ -40,6 +40,8 @@ class Preparation:
     def expected(self, planned: Planned) -> Expected:
         """An engine that quantises a float model in its own way cannot be held to the int8 reference."""
         subject = subject_for(planned)
+        # The reference streams weights, so it could spend an hour on a network that then does not fit.
+        reference.require_memory(subject.least_memory(planned.device, planned.precision))
 
         def whole(precision: str) -> Expected:
             key = "whole", precision, _identity(subject)

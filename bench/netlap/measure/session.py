@@ -7,6 +7,7 @@ import dataclasses
 import os
 import platform
 import re
+import tempfile
 import time
 import uuid
 import warnings
@@ -270,11 +271,25 @@ def with_sweep_file(options: Mapping[str, object]) -> dict[str, object]:
 
 def default_path(host: str) -> Path:
     stem = f"netlap-{re.sub(r'[^A-Za-z0-9_-]', '_', host)[:40]}-{time.strftime('%Y%m%d-%H%M%S')}"
-    path, number = Path(f"{stem}.jsonl"), 1
+    folder = _writable_folder()
+    path, number = folder / f"{stem}.jsonl", 1
     while os.path.lexists(path):
         number += 1
-        path = Path(f"{stem}-{number}.jsonl")
+        path = folder / f"{stem}-{number}.jsonl"
     return path
+
+
+def _writable_folder() -> Path:
+    """The current one, unless it is read-only, as a home on a board may be."""
+    try:
+        tempfile.TemporaryFile(dir=os.curdir).close()
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            folder = Path(tempfile.mkdtemp(prefix="netlap-"))
+            message = f"cannot write in the current folder ({error.strerror}), so the results go to {folder}"
+            warnings.warn(message, NetlapWarning, stacklevel=1)
+            return folder
+    return Path()
 
 
 def size_of(path: FilePath | None) -> int:

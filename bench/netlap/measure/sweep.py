@@ -4,7 +4,7 @@ import dataclasses
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,7 +16,7 @@ from netlap.measure.loop import MAX_LOOPS, Method
 from netlap.measure.process import DEFAULT_TIMEOUT_S
 from netlap.text import read_text
 from netlap_engine import UsageError
-from netlap_engine.errors import nearest
+from netlap_engine.errors import nearest, nearest_device
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -76,7 +76,7 @@ def _device(name: str) -> str:
     if index := re.fullmatch(r"vulkan:([0-9]{1,6})", name):
         return f"vulkan:{int(index[1])}"
     if name not in _DEVICES:
-        raise ValueError(f"unknown device{nearest(name, (*_DEVICES, 'vulkan:0'))}")
+        raise ValueError(f"unknown device{nearest_device(name, (*_DEVICES, 'vulkan:0'))}")
     return name
 
 
@@ -143,8 +143,8 @@ class Sweep(pydantic.BaseModel, frozen=True, extra="forbid"):
         return _anchored(self.model_dump(mode="json", exclude_defaults=True), Path.cwd())
 
 
-def make_sweep(options: Mapping[str, object], where: str = "") -> Sweep:
-    """None stands for an option that was not given."""
+def make_sweep(options: Mapping[str, object], where: Callable[[str], str] = lambda option: "") -> Sweep:
+    """None stands for an option that was not given. `where` begins the message about a faulty one."""
     given = {name.replace("-", "_"): value for name, value in options.items() if value is not None}
     try:
         return Sweep.model_validate(given)
@@ -156,18 +156,24 @@ def make_sweep(options: Mapping[str, object], where: str = "") -> Sweep:
             problem = f"unknown option {name!r}{nearest(name, Sweep.model_fields)}"
         elif first["loc"]:
             problem = f"bad {first['loc'][0]} {first['input']!r:.60}: {problem}"
-        raise UsageError(where + problem) from None
+        raise UsageError(where(str(first["loc"][0]) if first["loc"] else "") + problem) from None
 
 
 def read_sweep_file(path: Path) -> dict[str, Any]:
     """A TOML file's options. The paths in it are relative to its folder."""
+    text = read_text(path, "a sweep file", _MAX_FILE_BYTES)
     try:
-        options = tomllib.loads(read_text(path, "a sweep file", _MAX_FILE_BYTES))
+        options = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path}: not valid TOML: {error}") from None
     if not options:
         raise UsageError(f"{path}: the sweep file is empty")
-    sweep = make_sweep(options, f"{path}: ")
+    keys = [line.partition("=")[0].strip(" \t[]\"'").replace("-", "_") for line in text.split("\n")]
+
+    def where(key: str) -> str:
+        return f"{path}:{keys.index(key) + 1}: " if key and key in keys else f"{path}: "
+
+    sweep = make_sweep(options, where)
     return _anchored(sweep.model_dump(mode="json", exclude_unset=True), path.absolute().parent)
 
 

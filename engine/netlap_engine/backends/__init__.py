@@ -8,7 +8,7 @@ from netlap_engine import ops
 from netlap_engine.backends.base import Program, Progress, Request
 from netlap_engine.backends.reference import ReferenceProgram
 from netlap_engine.backends.split import build_split
-from netlap_engine.errors import NetlapWarning, UsageError, nearest
+from netlap_engine.errors import NetlapWarning, UsageError, nearest, nearest_device
 from netlap_engine.graph import Graph, Node
 
 DEVICES = ("cpu", "reference", "vulkan")
@@ -25,7 +25,7 @@ def build_program(graph: Graph, request: Request) -> Program:
         return _build_for_cpu(graph, request)
     if is_gpu(request.device):
         return _build_for_vulkan(graph, request)
-    raise UsageError(f"unknown device {request.device!r}{nearest(request.device, DEVICES)}")
+    raise UsageError(f"unknown device {request.device!r}{nearest_device(request.device, DEVICES)}")
 
 
 def build_in_background(request: Request, build: Callable[[Request], Program]) -> Program:

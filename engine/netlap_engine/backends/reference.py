@@ -1,5 +1,6 @@
 """The NumPy back end: slow, plain, and the oracle for the others."""
 
+import math
 import time
 from collections.abc import Iterator, Mapping
 from typing import cast
@@ -12,6 +13,7 @@ from netlap_engine.errors import UnsupportedError
 from netlap_engine.graph import Graph, Node
 from netlap_engine.passes.grids import known_grids
 from netlap_engine.passes.prune import remove_dead
+from netlap_engine.topology.free_memory import require_memory
 from netlap_engine.weights import Array, Quantized, Shape
 
 
@@ -43,6 +45,20 @@ def _integer_product(node: Node, codes: Array, step: float, weight: Quantized) -
     return result.astype(np.float32)
 
 
+def _working_values(graph: Graph, node: Node) -> int:
+    """A window slides over a padded copy, and a convolution holds its weights and every patch."""
+    if not isinstance(node.op, ops.Conv | ops.Pool):
+        return 0
+    window, (channels, height, width) = node.op.window, graph.shape(node.inputs[0])[-3:]
+    top, left, bottom, right = window.pads
+    padded = channels * (top + height + bottom) * (left + width + right) * any(window.pads)
+    if isinstance(node.op, ops.Pool):
+        return padded
+    patches = channels * window.taps * math.prod(graph.shape(node.name)[-2:])
+    result = math.prod(graph.shape(node.name))  # which is made only once the padded copy has gone
+    return patches + max(padded - result, node.weights["weight"].size)
+
+
 class ReferenceProgram(Program):
     """Runs the graph as it was read, unfused, and holds one layer's weights at a time."""
 
@@ -51,6 +67,7 @@ class ReferenceProgram(Program):
             raise UnsupportedError(f"the reference computes in fp32 or int8, not {request.precision}")
         self._graph = graph = remove_dead(graph)
         self._last_reader = {name: node for node in graph.nodes for name in node.reads}
+        require_memory(self._least_memory(), "the NumPy reference")
         self._grids = known_grids(graph)
         self.settings = Settings("reference", request.precision, "NumPy reference", fallbacks=fallbacks)
         self.steps = tuple(Step.of(graph, node, "numpy") for node in graph.nodes)
@@ -75,6 +92,18 @@ class ReferenceProgram(Program):
 
     def close(self) -> None:
         """It holds nothing."""
+
+    def _least_memory(self) -> int:
+        """Bytes in use at the fullest moment of `_execute`, not counting NumPy's brief temporaries."""
+        tensors, outputs = self._graph.tensors, set(self._graph.outputs)
+        most = held = sum(tensors[name].nbytes for name in self._graph.inputs)
+        kept = outputs.union(self._graph.inputs)
+        for node in self._graph.nodes:
+            held += tensors[node.name].nbytes
+            most = max(most, held + 4 * _working_values(self._graph, node))
+            done = (name for name in set(node.reads) - kept if self._last_reader[name] is node)
+            held -= sum(tensors[name].nbytes for name in done)
+        return max(most, held + sum(tensors[name].nbytes for name in outputs))  # `run` returns copies
 
     def _execute(self, values: dict[str, Array]) -> Iterator[float]:
         """Add each node's result to `values`, dropping what is finished with; yields milliseconds."""

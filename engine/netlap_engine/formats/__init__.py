@@ -23,12 +23,13 @@ def open_model(model: Path | bytes, weights: Path | bytes | None, fork: str | No
     if isinstance(weights, bytes):
         raise UsageError(f"{model}: only an ncnn model can take its weights from memory")
     suffix = model.suffix.lower()
-    if suffix == ".bin":
-        raise ModelError(f"{model}: this is a weights file; name the .param first and the weights second")
     if suffix == ".cfg":
         return DarknetSource(model, weights, fork)
-    if suffix == ".weights":
-        raise ModelError(f"{model}: this is a weights file; name the .cfg first and the weights second")
+    if described_by := {".weights": ".cfg", ".bin": ".param"}.get(suffix):
+        raise ModelError(
+            f"{model}: this is a weights file; name the {described_by} as the model, "
+            "and give this with --weights, or second in Python"
+        )
     raise ModelError(f"{model}: unknown kind of model; expected .cfg, .param, .param.bin or .onnx")
 
 

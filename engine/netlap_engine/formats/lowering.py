@@ -16,6 +16,8 @@ from netlap_engine.ops.reduction import LOWEST
 from netlap_engine.ops.window import MAX_EXTENT
 from netlap_engine.weights import Array, Computed, Shape, Stored, Unset, Weight
 
+MAX_NEIGHBOURS = 1024  # that a local response normalisation sums: each becomes two nodes
+
 
 def filled(count: int, value: float) -> Weight:
     """A vector of one repeated value."""
@@ -105,7 +107,7 @@ def local_response_norm(
 ) -> str:
     """x * (bias + alpha * the mean square of `size` neighbours along `axis`) ^ -beta"""
     shape = graph.shape(x)
-    require(1 <= size <= 1024, f"size is {size}, not in 1..1024")
+    require(1 <= size <= MAX_NEIGHBOURS, f"size is {size}, not in 1..{MAX_NEIGHBOURS}")
     pads = tuple(((size - 1) // 2, size // 2) if index == axis else (0, 0) for index in range(len(shape)))
     squares = graph.add(ops.Pad(pads), graph.add(ops.Binary("mul"), x, x))
     shifted = [cut(graph, squares, axis, range(first, first + shape[axis])) for first in range(size)]

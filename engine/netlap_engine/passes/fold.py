@@ -7,12 +7,16 @@ from netlap_engine.graph import Graph, Node
 from netlap_engine.passes.merge import merge_pairs
 from netlap_engine.weights import Computed, Weight
 
+_MOST_FOLDED = 8  # layers in one node: each wraps the recipe again, and reading a recipe recurses
+
 
 def fold_batch_norm(graph: Graph) -> Graph:
     """Fold per-channel scales into the convolution or dense layer before them; the rest become Affine."""
 
     def fold(producer: Node, node: Node) -> Node | None:
         if not isinstance(node.op, ops.Affine) or not _scales_filters(graph, producer, node.op.axis):
+            return None
+        if len(producer.sources) >= _MOST_FOLDED:
             return None
         scale = node.weights["scale"]
         weights: dict[str, Weight] = {"weight": producer.weights["weight"].scaled(scale)}

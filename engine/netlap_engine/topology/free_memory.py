@@ -7,6 +7,7 @@ from netlap_engine.topology.cgroups import cgroup_folders
 from netlap_engine.topology.files import read_positive, read_text
 
 _CGROUP_LIMITS = (("", "memory.max"), ("memory", "memory.limit_in_bytes"))
+_TRIFLE = 16 << 20  # bytes that are not worth reading several files for
 
 
 def available_memory(root: Path = Path("/")) -> int:
@@ -21,6 +22,14 @@ def available_memory(root: Path = Path("/")) -> int:
         read_positive(folder / name) for kind, name in _CGROUP_LIMITS for folder in cgroup_folders(root, kind)
     ]
     return max(0, min([free, *(limit - taken for limit in limits if limit)]))
+
+
+def require_memory(needed: int, what: str) -> None:
+    """A MemoryError now, rather than the kernel's killer later."""
+    if needed > _TRIFLE and needed > (available := available_memory()):
+        raise MemoryError(
+            f"{what} needs at least {needed >> 20:,} MiB, and {available >> 20:,} MiB are available"
+        )
 
 
 def _kibibytes(path: Path, name: str) -> int | None:

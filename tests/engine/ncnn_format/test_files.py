@@ -200,7 +200,7 @@ def test_the_wrong_weights_are_refused(small, data, message):
 
 
 def test_swapped_files_are_named_as_such(small):
-    with pytest.raises(ModelError, match=r"name the \.param first"):
+    with pytest.raises(ModelError, match=r"name the \.param as the model"):
         netlap_engine.load(*small[::-1])
     with pytest.raises(ModelError, match="swapped"):
         netlap_engine.load(weights(), SMALL.encode())

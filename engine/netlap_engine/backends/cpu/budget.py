@@ -13,13 +13,14 @@ from netlap_engine.graph import Graph
 from netlap_engine.topology.free_memory import available_memory
 
 MIB = 1 << 20
-HEADROOM = 64 * MIB  # for packing, code, and the caller's arrays
+HEADROOM = 64 * MIB  # for packing and code
 WINOGRAD_LIMITS = (None, 6 * MIB, 3 * MIB // 2, 3 * MIB // 8, 0)
 
 
 def lower_within_memory(graph: Graph, machine: Machine) -> tuple[Lowered, Needs, Machine]:
     """The fastest plan that fits; a MemoryError, before anything is allocated, if none does."""
-    available, cap = max(0, available_memory() - HEADROOM), _cap()
+    callers = sum(graph.tensors[name].nbytes for name in (*graph.inputs, *graph.outputs))
+    available, cap = max(0, available_memory() - HEADROOM - callers), _cap()
     for limit in WINOGRAD_LIMITS:
         machine = replace(machine, winograd_limit=limit)
         lowered = lower(graph, machine)

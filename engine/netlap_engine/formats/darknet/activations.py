@@ -1,6 +1,7 @@
 """Darknet's activation names."""
 
 from netlap_engine import ops
+from netlap_engine.errors import nearest
 from netlap_engine.formats.darknet.context import Context
 from netlap_engine.formats.darknet.forks import ALEXEYAB_ACTIVATIONS, PJREDDIE
 from netlap_engine.graph import GraphBuilder
@@ -28,7 +29,10 @@ def activate(layer: Context, x: str, default: str) -> str:
     section = layer.section
     name = section.text("activation", default)
     if name not in _KNOWN or (layer.fork == PJREDDIE and name in ALEXEYAB_ACTIVATIONS):
-        section.warn("activation", f"{layer.fork}'s fork has no activation {name!r}; like it, we use relu")
+        hint = "" if name in _KNOWN else nearest(name, sorted(_KNOWN))
+        section.warn(
+            "activation", f"{layer.fork}'s fork has no activation {name[:40]!r}; like it, we use relu{hint}"
+        )
         name = "relu"
     elif name != "relu" and "activation" in section and section.options["activation"].commented:
         section.warn("activation", f"using {name}; Darknet would trip over the comment and use relu")

@@ -1,5 +1,6 @@
 """The text of a .cfg: sections of options, with numbers read as leniently as Darknet reads them."""
 
+import difflib
 import math
 import re
 import warnings
@@ -21,6 +22,7 @@ ALIASES = {
     "lrn": "normalization",
     "silence": "empty",
 }
+_ALIKE = 0.75  # one wrong letter in four
 _INTEGER = re.compile(r"[-+]?[0-9]+")
 _FLOAT = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
@@ -38,8 +40,10 @@ class Section:
     path: Path
     line: int
     options: dict[str, Option] = field(default_factory=dict)
+    sought: set[str] = field(default_factory=set)  # the keys that have been looked for
 
     def __contains__(self, key: str) -> bool:
+        self.sought.add(key)
         return key in self.options
 
     def where(self, key: str = "") -> str:
@@ -47,6 +51,13 @@ class Section:
 
     def warn(self, key: str, message: str) -> None:
         warnings.warn(f"{self.where(key)}: {message}", NetlapWarning, stacklevel=1)
+
+    def warn_of_misspellings(self) -> None:
+        """Call it after reading. Most unread keys are for training, but not one much like a missing key."""
+        missing = sorted(self.sought - self.options.keys())
+        for key in [key for key in self.options if key not in self.sought]:
+            if meant := difflib.get_close_matches(key[:40].lower(), missing, n=1, cutoff=_ALIKE):
+                self.warn(key, f"like Darknet, we ignore {key[:40]!r}; did you mean {meant[0]!r}?")
 
     def text(self, key: str, default: str) -> str:
         return self.options[key].text if key in self else default

@@ -13,7 +13,13 @@ def _anchors(layer: Context) -> list[tuple[float, float]]:
     count = layer.section.positive("num", 1)
     if count > MAX_ANCHORS:
         raise ModelError(f"num is {count}, over the limit of {MAX_ANCHORS:,} anchors")
-    values = (layer.section.numbers("anchors") + [0.5] * 2 * count)[: 2 * count]  # Darknet's default
+    given = layer.section.numbers("anchors")
+    if 0 < len(given) < 2 * count:
+        layer.section.warn(
+            "anchors",
+            f"num={count} needs {2 * count} numbers, not {len(given)}; as in Darknet, the rest are 0.5",
+        )
+    values = (given + [0.5] * 2 * count)[: 2 * count]
     return list(zip(values[::2], values[1::2], strict=True))
 
 

@@ -8,9 +8,11 @@ from netlap_engine import ops
 from netlap_engine.errors import ModelError
 from netlap_engine.formats.darknet import heads
 from netlap_engine.formats.darknet.activations import activate
+from netlap_engine.formats.darknet.cfg import Section
 from netlap_engine.formats.darknet.context import Context
 from netlap_engine.formats.darknet.forks import ALEXEYAB, PJREDDIE
 from netlap_engine.formats.darknet.shortcut import shortcut
+from netlap_engine.formats.lowering import MAX_NEIGHBOURS
 from netlap_engine.graph import Op, format_shape
 from netlap_engine.weights import Weight
 
@@ -39,11 +41,21 @@ def _strides(layer: Context) -> tuple[int, int]:
     return layer.section.positive("stride_y", stride), layer.section.positive("stride_x", stride)
 
 
+def _padding(section: Section, size: int) -> int:
+    flag, pixels = section.integer("pad", 0), section.integer("padding", 0)
+    if flag and (flag not in (1, size // 2) or pixels not in (0, size // 2)):
+        section.warn(
+            "pad",
+            f"as in Darknet, pad={flag} means half the size, {size // 2}; for another, give only padding",
+        )
+    return size // 2 if flag else pixels
+
+
 def convolutional(layer: Context) -> str:
     section = layer.section
     filters, size, groups = (section.positive(key, 1) for key in ("filters", "size", "groups"))
     dilation = section.positive("dilation", 1) if size > 1 else 1
-    pad = dilation * (size // 2 if section.integer("pad", 0) else section.integer("padding", 0))
+    pad = dilation * _padding(section, size)
     window = ops.Window((size, size), _strides(layer), (pad, pad, pad, pad), (dilation, dilation))
     if "share_index" in section:
         owner = layer.references("share_index")[0]
@@ -78,6 +90,10 @@ def batchnorm(layer: Context) -> str:
 def _pool(kind: str, layer: Context) -> str:
     size = layer.section.positive("size", layer.section.positive("stride", 1))
     total = layer.section.integer("padding", size - 1)
+    if "pad" in layer.section:
+        layer.section.warn(
+            "pad", f"like Darknet, we ignore pad in a pool; padding is {total}, over both sides"
+        )
     before, after = total // 2, total - total // 2
     window = ops.Window((size, size), _strides(layer), (before, before, after, after))
     return layer.graph.add(ops.Pool(kind, window), layer.previous)
@@ -177,6 +193,8 @@ def normalization(layer: Context) -> str:
     """
     graph, section, x = layer.graph, layer.section, layer.previous
     size, channels = section.positive("size", 5), graph.shape(x)[0]
+    if size > MAX_NEIGHBOURS:
+        raise ModelError(f"size is {size}, over the limit of {MAX_NEIGHBOURS:,}")
     if size // 2 >= channels:
         raise ModelError(f"size {size} is too large for {channels} channels")
     squares = graph.add(ops.Binary("mul"), x, x)

@@ -62,6 +62,7 @@ class DarknetSource:
                     translate = LAYERS[section.kind]
                 graph.begin_layer(name, section.kind, [name])
                 result = translate(Context(graph, cursor, self._fork, filters, index, section))
+                section.warn_of_misspellings()
                 if result.startswith(f"{name}#"):
                     graph.rename_last(name)
                 else:

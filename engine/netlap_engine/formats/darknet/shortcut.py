@@ -10,7 +10,7 @@ from netlap_engine.formats.darknet.activations import activate
 from netlap_engine.formats.darknet.context import Context
 from netlap_engine.formats.darknet.forks import PJREDDIE
 from netlap_engine.graph import GraphBuilder, format_shape
-from netlap_engine.weights import Array, Computed, Shape, Stored, Unset, Weight
+from netlap_engine.weights import Array, Computed, Shape, Unset, Weight
 
 
 def shortcut(layer: Context) -> str:
@@ -66,9 +66,14 @@ def _scaled_pair(layer: Context, source: str) -> list[str]:
     alpha, beta = layer.section.number("alpha", 1.0), layer.section.number("beta", 1.0)
     if alpha != 1:
         (channels, rows, columns), _, spread = _overlap(graph.shape(source), shape)
-        factors = np.ones(shape, np.float32)
-        factors[:channels, : rows * spread : spread, : columns * spread : spread] = alpha
-        mask = graph.add(ops.Constant(shape), weights={"value": Stored(factors)})
+
+        def factors() -> Array:
+            values = np.ones(shape, np.float32)
+            values[:channels, : rows * spread : spread, : columns * spread : spread] = alpha
+            return values
+
+        label = ("overlap", alpha, channels, rows, columns, spread)
+        mask = graph.add(ops.Constant(shape), weights={"value": Computed(shape, label, factors)})
         previous = graph.add(ops.Binary("mul"), previous, mask)
     if beta != 1:
         source = graph.add(ops.Activation("affine", beta), source)
