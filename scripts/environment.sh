@@ -23,3 +23,12 @@ prepare() {
     "$venv/bin/python" -m pip install --quiet --editable "$root${extra:+[$extra]}" >&2
     echo "$wanted" >"$stamp"
 }
+
+# `conda_forge FOLDER PACKAGE...` makes an environment of conda-forge's packages.
+conda_forge() {
+    installer=$(command -v micromamba || command -v mamba || command -v conda) || {
+        echo "$(basename -- "$0"): this needs micromamba, mamba or conda on the PATH" >&2
+        exit 2
+    }
+    "$installer" create --quiet --yes --override-channels --channel conda-forge --prefix "$@" >&2
+}

@@ -131,5 +131,7 @@ def _use_fusable_activations(model: Any) -> None:
         scaled = opset.multiply(x, factor)
         for reader in [each.get_node() for each in node.output(0).get_target_inputs()]:
             if reader.get_type_name() == "Multiply" and x in reader.input_values():
-                reader.output(0).replace(opset.multiply(opset.hswish(scaled), np.float32(1 / factor)).output(0))
+                reader.output(0).replace(
+                    opset.multiply(opset.hswish(scaled), np.float32(1 / factor)).output(0)
+                )
         node.output(0).replace(opset.hsigmoid(scaled).output(0))
