@@ -7,6 +7,7 @@ import pytest
 
 import netlap_engine
 from netlap import zoo
+from netlap.measure import peaks
 from netlap_engine import DeviceError, UsageError, ops
 from netlap_engine.backends.vulkan import spirv
 from netlap_engine.backends.vulkan.gpu import Gpu, GpuSurvey, Limits, choose, find_original
@@ -67,6 +68,13 @@ def test_the_arena_is_reused_but_never_by_two_live_tensors():
     for index in range(len(waves)):
         alive = sorted(set().union(*used[: index + 1]) & set().union(*used[index:]), key=offsets.get)
         assert all(offsets[a] + a.nbytes <= offsets[b] for a, b in itertools.pairwise(alive))
+
+
+def test_the_bandwidth_probe_reads_tensors_as_large_as_it_counts():
+    layers = peaks._streams(4 << 20, on_gpu=True)
+    net = netlap_engine.load("\n".join(["7767517", f"{len(layers)} {len(layers)}", *layers]).encode())
+    (addition,) = (each for each in lower(net.graph(), BOARD, "fp32").dispatches if each.step.name == "sum")
+    assert sum(block.nbytes for block in arena_blocks(addition)) == addition.step.bytes == 12 << 20
 
 
 def test_independent_branches_have_no_barrier_between_them():

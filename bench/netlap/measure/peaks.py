@@ -12,6 +12,7 @@ import numpy as np
 import netlap_engine
 from netlap.measure import job, process
 from netlap.measure.job import Setting
+from netlap.measure.planned import is_gpu
 from netlap.measure.worker import Channel
 from netlap.results.records import Peaks
 from netlap_engine import Step, UnsupportedError, available_memory
@@ -39,7 +40,8 @@ def measure(channel: Channel | None, setting: Setting) -> Peaks:
             break
     if setting.precision == "int8":  # only a network with products can be quantised
         setting = replace(setting, precision="fp32")
-    timed = _best_times(channel, _streams(min(_STREAM_BYTES, available_memory() // 16)), setting)
+    streams = _streams(min(_STREAM_BYTES, available_memory() // 16), is_gpu(setting.device))
+    timed = _best_times(channel, streams, setting)
     return Peaks(gflops, max(step.bytes / ms / 1e6 for step, ms in timed))
 
 
@@ -50,13 +52,14 @@ def _convolutions(channels: int, side: int) -> list[str]:
     return [f"Input t0 0 1 t0 0={side} 1={side} 2={channels}", *chain]
 
 
-def _streams(tensor_bytes: int) -> list[str]:
+def _streams(tensor_bytes: int, on_gpu: bool) -> list[str]:
     """An addition, and a mean that only reads. Small inputs are blown up, so no copy in or out is timed."""
     channels = max(16, tensor_bytes // (4 * _STREAM_SIDE**2) // 16 * 16)
+    method = 2 if on_gpu else 1  # bilinear, since a GPU would fold a nearest upsampling into the addition
     layers = []
     for name in "ab":
         layers.append(f"Input {name} 0 1 {name} 0={_STREAM_SIDE // 16} 1={_STREAM_SIDE // 16} 2={channels}")
-        layers.append(f"Interp large_{name} 1 1 {name} large_{name} 0=1 1=16.0 2=16.0")
+        layers.append(f"Interp large_{name} 1 1 {name} large_{name} 0={method} 1=16.0 2=16.0")
     return [*layers, "BinaryOp sum 2 1 large_a large_b sum 0=0", "Pooling mean 1 1 sum mean 0=1 4=1"]
 
 
