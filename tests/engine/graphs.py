@@ -11,6 +11,8 @@ from netlap_engine.graph import GraphBuilder
 from netlap_engine.runner import Runner
 from netlap_engine.weights import Unset
 
+INT8_DEVICES = ["reference"]
+
 
 class Sketch(GraphBuilder):
     """A builder whose weights are synthetic."""
@@ -53,3 +55,8 @@ def assert_close(got, expected, tolerance=1e-4, label=""):
     assert got.shape == expected.shape, label
     error, scale = np.abs(got.astype(np.float64) - expected).max(), np.abs(expected).max()
     assert error <= tolerance * scale, f"{label}: error {error:.3g} against values up to {scale:.3g}"
+
+
+def cosine(a, b):
+    a, b = a.ravel().astype(np.float64), b.ravel().astype(np.float64)
+    return a @ b / (np.linalg.norm(a) * np.linalg.norm(b))

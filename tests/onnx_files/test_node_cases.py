@@ -24,11 +24,13 @@ UNCLAIMED = {
     "BatchNormalization": "training",
     "ConvTranspose": "3d",
     "CumSum": "exclusive|reverse",
+    "DequantizeLinear": "blocked",
     "Dropout": "training",
     "GatherND": "batch_dim|selected_kv",
     "MaxPool": "3d|uint8",
     "Pad": "negative_pads|edge_pad|reflect_pad|wrap_pad|negative_pad_axes",  # the last four hold integers
     "Pow": "pow(_example|_bcast_array|_types.*)?$",
+    "QuantizeLinear": "blocked",
     "Resize": "cubic|antialias|crop|downsample_scales_linear_align_corners",
     "ScatterND": "add|mean|multiply|max|min",
 }
@@ -96,6 +98,6 @@ def test_on_constants(op_type, cases):
 
 
 @pytest.mark.parametrize("device", ["reference", pytest.param("cpu", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("op_type", sorted(TRANSLATED))
+@pytest.mark.parametrize("op_type", sorted(TRANSLATED.keys() - {"DequantizeLinear"}))  # it takes integers
 def test_at_run_time(op_type, device, cases):
     check_operator(op_type, cases, 1, device)

@@ -9,11 +9,12 @@ import numpy as np
 
 from netlap_engine import ops
 from netlap_engine.errors import UnsupportedError
+from netlap_engine.formats.onnx.reading.codes import Centred, Coded, Codes
 from netlap_engine.formats.onnx.reading.model import Operation
 from netlap_engine.formats.onnx.reading.tensors import MAX_RANK, Known
 from netlap_engine.graph import GraphBuilder, Op, format_shape
 from netlap_engine.ops.checks import require
-from netlap_engine.weights import Array, Shape, Stored, Weight
+from netlap_engine.weights import Array, Quantized, Shape, Stored, Weight
 
 Value = str | Known  # a tensor of the graph, by name, or values that are known already
 
@@ -32,6 +33,20 @@ class Budget:
         require(len(shape) <= MAX_RANK, f"its result is over the limit of {MAX_RANK} axes")
         self._left -= math.prod(size or 1 for size in shape)
         require(self._left >= 0, f"the computed constants are over the limit of {MAX_FOLDED_VALUES:,} values")
+
+
+class Values(dict[str, Value]):
+    """By the file's names. A quantised constant becomes float when it is first asked for."""
+
+    def __init__(self, given: Mapping[str, Value], codes: Codes, budget: Budget) -> None:
+        super().__init__(given)
+        self._codes = codes
+        self._budget = budget
+
+    def __missing__(self, name: str) -> Value:
+        coded = self._codes.constants[name]
+        self._budget.spend(coded.codes.shape)
+        return self.setdefault(name, coded.values())
 
 
 class InPlace(Stored):
@@ -58,6 +73,7 @@ class Context:
     values: Mapping[str, Value]
     key_of: Callable[[str], Hashable]  # what identifies a known tensor's values
     budget: Budget
+    codes: Codes
 
     def __getitem__(self, attribute: str) -> Any:
         """As written, or the standard's default."""
@@ -79,8 +95,11 @@ class Context:
         require(self.has(index), f"it needs input {index}")
         return self.values[self.operation.inputs[index]]
 
+    def coded(self, index: int) -> Coded | None:
+        return self.codes.constants.get(self.operation.inputs[index]) if self.has(index) else None
+
     def is_known(self, index: int) -> bool:
-        return not isinstance(self.value(index), str)
+        return self.coded(index) is not None or not isinstance(self.value(index), str)
 
     def known(self, index: int) -> Known:
         value = self.value(index)
@@ -89,7 +108,8 @@ class Context:
         return value
 
     def shape(self, index: int = 0) -> Shape:
-        return self.shape_of(self.value(index))
+        coded = self.coded(index)
+        return self.shape_of(coded.codes if coded else self.value(index))
 
     def shape_of(self, value: Value) -> Shape:
         return self.graph.shape(value) if isinstance(value, str) else value.shape
@@ -128,6 +148,16 @@ class Context:
             raise UnsupportedError(f"input {index} must hold one or more floating-point numbers")
         values = np.atleast_1d(change(self.known(index)))
         return InPlace(values, (self.key_of(self.operation.inputs[index]), form, values.shape))
+
+    def filters(self, form: str = "", change: Callable[[Known], Known] = np.asarray, axis: int = 0) -> Weight:
+        """As `weight`, for a product's second input, but in int8 if it can be. `change` puts `axis` first."""
+        coded = self.coded(1)
+        if coded is None or not coded.has_byte_filters(axis):
+            return self.weight(1, form, change)
+        values, key = change(coded.codes), (self.key_of(self.operation.inputs[1]), form)
+        steps, zeros = (np.broadcast_to(each.ravel(), len(values)) for each in (coded.scale, coded.zero))
+        codes = Stored(values, (*key, "codes", values.shape))
+        return Quantized(Centred(codes, zeros) if zeros.any() else codes, Stored(steps, (*key, "steps")))
 
     def vector(self, index: int) -> Weight:
         return self.weight(index, "flat", np.ravel)

@@ -10,8 +10,10 @@ from netlap_engine import ops
 from netlap_engine.errors import ModelError, UsageError
 from netlap_engine.formats.files import map_file
 from netlap_engine.formats.onnx.reading import patterns
-from netlap_engine.formats.onnx.reading.context import Budget, Context, Value, add_constant
+from netlap_engine.formats.onnx.reading.codes import Codes
+from netlap_engine.formats.onnx.reading.context import Budget, Context, Value, Values, add_constant
 from netlap_engine.formats.onnx.reading.model import blame, parse
+from netlap_engine.formats.onnx.reading.operators.quantization import follow_codes, warn_of_float_products
 from netlap_engine.formats.onnx.reading.registry import NEEDED_INPUTS, Operator
 from netlap_engine.formats.onnx.reading.support import choose_operators
 from netlap_engine.formats.onnx.reading.tensors import Known
@@ -58,11 +60,11 @@ class OnnxSource:
         return shape
 
     def _build(self, input_shapes: Mapping[str, Shape]) -> Graph:
-        model, budget = self._model, Budget()
+        model, budget, codes = self._model, Budget(), Codes()
         made = (name for operation in model.operations for name in operation.outputs)
         graph = _Builder({*model.inputs, *model.initializers, *made})
         shapes = tuple(self._shape(name, input_shapes.get(name)) for name in self.inputs)
-        values: dict[str, Value] = dict(model.initializers)
+        values = Values(model.initializers, codes, budget)
         follows_size = set(self.inputs)
 
         def key_of(name: str) -> Hashable:
@@ -74,7 +76,7 @@ class OnnxSource:
         for operation, (operator, folds) in zip(model.operations, self._operators, strict=True):
             if not follows_size.isdisjoint(operation.inputs):
                 follows_size.update(filter(None, operation.outputs))
-            node = Context(graph, operation, model.opset, values, key_of, budget)
+            node = Context(graph, operation, model.opset, values, key_of, budget, codes)
             with blame(f"{self._label}: node {operation.name!r} ({operation.full_type})"):
                 results = _fold(node, operator) if folds else _translate(node, operator)
             values.update(zip(operation.outputs, results, strict=False))
@@ -83,7 +85,9 @@ class OnnxSource:
                 with blame(f"{self._label}: output {name!r}"):
                     graph.begin_layer(f"{name}:constant", "Constant", [name])
                     add_constant(graph, value, key_of(name), name)
-        return patterns.recognise(graph.finish(model.outputs, self.metadata))
+        finished = patterns.recognise(graph.finish(model.outputs, self.metadata))
+        warn_of_float_products(finished, model.operations, self._label)
+        return finished
 
 
 class _Builder(GraphBuilder):
@@ -112,6 +116,7 @@ def _translate(node: Context, operator: Operator) -> Sequence[Value]:
     """Add the node's layer, and give its results the names they have in the file."""
     graph, operation = node.graph, node.operation
     made = [name for name in operation.outputs[: operator.outputs] if name]
+    follow_codes(node)
     graph.begin_layer(operation.name, operation.full_type, made)
     results = _results(node, operator)
 

@@ -1,5 +1,6 @@
 """Which code reads each node, and the one error that lists everything in a model that none can."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 
@@ -38,9 +39,10 @@ def choose_operators(model: Model) -> list[tuple[Operator, bool]]:
             known.update(operation.outputs)
     if problems:
         listed = (text if count == 1 else f"{text} ({count} times)" for text, count in problems.items())
-        raise UnsupportedError(
-            f"not supported: {'; '.join(listed)}. netlap_engine.register_operator adds an operator"
-        )
+        advice = "netlap_engine.register_operator adds an operator"
+        if any(re.search("QLinear|QGemm|Integer|DynamicQuantize", text) for text in problems):
+            advice = "Of quantised models, those in QDQ form with static scales are read"
+        raise UnsupportedError(f"not supported: {'; '.join(listed)}. {advice}")
     return chosen
 
 

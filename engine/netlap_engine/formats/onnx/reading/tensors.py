@@ -20,6 +20,7 @@ Known = NDArray[Any]  # a tensor whose values are known before any run
 MAX_RANK = 16
 _Type = onnx.TensorProto
 FLOAT_TYPES = (_Type.FLOAT, _Type.FLOAT16, _Type.DOUBLE)
+BYTE_TYPES = (_Type.INT8, _Type.UINT8)
 _INTEGER_TYPES = (
     *(_Type.BOOL, _Type.INT8, _Type.INT16, _Type.INT32, _Type.INT64),
     *(_Type.UINT8, _Type.UINT16, _Type.UINT32, _Type.UINT64),

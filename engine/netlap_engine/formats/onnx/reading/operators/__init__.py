@@ -6,8 +6,18 @@ from netlap_engine.formats.onnx.reading.operators import (
     matrices,
     movement,
     normalisation,
+    quantization,
     resize,
     windows,
 )
 
-__all__ = ["constants", "elementwise", "matrices", "movement", "normalisation", "resize", "windows"]
+__all__ = [
+    "constants",
+    "elementwise",
+    "matrices",
+    "movement",
+    "normalisation",
+    "quantization",
+    "resize",
+    "windows",
+]

@@ -10,7 +10,7 @@ from netlap_engine.errors import UnsupportedError
 from netlap_engine.formats import lowering
 from netlap_engine.formats.onnx.reading.context import Context, Value
 from netlap_engine.formats.onnx.reading.registry import ANY, translates
-from netlap_engine.formats.onnx.reading.tensors import FLOAT_TYPES
+from netlap_engine.formats.onnx.reading.tensors import BYTE_TYPES, FLOAT_TYPES, type_name
 from netlap_engine.ops import Activation
 from netlap_engine.ops.checks import require
 from netlap_engine.ops.reduction import LOWEST
@@ -94,9 +94,11 @@ def _prelu(node: Context) -> str:
     return node.combine("add", node.apply("relu", x), below)
 
 
-@translates("Cast", to=FLOAT_TYPES, saturate=ANY, round_mode=ANY)  # the last two are for float8
+@translates("Cast", to=(*FLOAT_TYPES, *BYTE_TYPES), saturate=ANY, round_mode=ANY)  # the last two: for float8
 def _cast(node: Context) -> str:
     """Between float types it does nothing: `precision` says how computed tensors are held."""
+    if node["to"] in BYTE_TYPES and node.operation.inputs[0] not in node.codes.types:
+        raise UnsupportedError(f"only QuantizeLinear can make a computed tensor {type_name(node['to'])}")
     return node.tensor()
 
 

@@ -21,6 +21,10 @@ def _times_weight(node: Context, x: str, weights: dict[str, Weight]) -> str:
     return node.graph.add(op, x, weights=weights)
 
 
+def _transposed_filters(node: Context) -> Weight:
+    return node.filters("transposed", np.transpose, axis=1)
+
+
 def _swap_last_two(node: Context, x: str) -> str:
     rank = len(node.graph.shape(x))
     return node.graph.add(ops.Transpose((*range(rank - 2), rank - 1, rank - 2)), x)
@@ -30,7 +34,7 @@ def _swap_last_two(node: Context, x: str) -> str:
 def _matmul(node: Context) -> str:
     require(bool(node.shape(0) and node.shape(1)), "it cannot multiply scalars")
     if node.is_known(1) and len(node.shape(1)) == 2:
-        return _times_weight(node, node.tensor(), {"weight": node.weight(1, "transposed", np.transpose)})
+        return _times_weight(node, node.tensor(), {"weight": _transposed_filters(node)})
     return _product(node, node.tensor(0), node.tensor(1))
 
 
@@ -48,7 +52,7 @@ def _gemm(node: Context) -> str:
     require(len(node.shape(0)) >= 1 and len(node.shape(1)) == 2, "its second input must be a matrix")
     a = _swap_last_two(node, node.tensor()) if node["transA"] and len(node.shape()) > 1 else node.tensor()
     if node.is_known(1):
-        weights = {"weight": node.weight(1) if node["transB"] else node.weight(1, "transposed", np.transpose)}
+        weights = {"weight": node.filters() if node["transB"] else _transposed_filters(node)}
         outputs = weights["weight"].shape[0]
         has_bias = node.has(2) and node.is_known(2) and node.shape(2) in ((outputs,), (1, outputs))
         if has_bias and node["alpha"] == node["beta"] == 1:

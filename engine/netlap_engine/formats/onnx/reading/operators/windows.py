@@ -92,7 +92,7 @@ def _bias(node: Context) -> Weight | None:
 @translates("Conv", inputs=3, constant_from=1, group=ANY, **_WINDOW)
 def _conv(node: Context) -> str:
     window = _padded_window(node, node.shape(1)[2:])
-    weights = {"weight": node.weight(1, "", _with_rows)}
+    weights = {"weight": node.filters("", _with_rows)}
     if bias := _bias(node):
         weights["bias"] = bias
     op = ops.Conv(node.shape(1)[0], window, node["group"])
