@@ -17,6 +17,7 @@ from netlap.cli import (
     info,
     pictures,
     profile,
+    quantize,
     report,
     run,
     verify,
@@ -40,6 +41,7 @@ app.command()(devices.devices)
 app.command()(zoo.zoo)
 app.command()(info.info)
 app.command()(convert.convert)
+app.command()(quantize.quantize)
 app.command()(verify.verify)
 app.command()(pictures.classify)
 app.command()(pictures.detect)

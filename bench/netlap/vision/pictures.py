@@ -2,6 +2,7 @@
 
 import colorsys
 import io
+import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -42,6 +43,22 @@ def read(path: Path) -> Image.Image:
     if picture.has_transparency_data:
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
     return picture.convert("RGB")
+
+
+def in_folder(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The pictures in a folder and below it, told by their names, and the other files. None is hidden."""
+
+    def fail(error: OSError) -> None:
+        raise UsageError(f"{error.filename}: {error.strerror}")
+
+    kinds, found, others = Image.registered_extensions(), list[Path](), list[Path]()
+    for parent, folders, names in os.walk(folder, onerror=fail):
+        folders[:] = (name for name in folders if not name.startswith("."))
+        for path in (Path(parent, name) for name in names if not name.startswith(".")):
+            (found if kinds.get(path.suffix.lower()) in _FORMATS else others).append(path)
+    if not found:
+        raise UsageError(f"{folder}: it holds no picture in any of the formats {', '.join(_FORMATS)}")
+    return sorted(found), sorted(others)
 
 
 def check_destination(path: Path, source: Path) -> str:

@@ -16,11 +16,17 @@ def picture_input(graph: Graph) -> tuple[int, ...]:
     return graph.shape(graph.inputs[0])
 
 
+def task(graph: Graph) -> str:
+    """It is "classify" if the first output is a score for each class, and otherwise "detect"."""
+    shape = graph.shape(graph.outputs[0])
+    last = next((layer.type for layer in graph.layers if graph.outputs[0] in layer.outputs), "")
+    return "detect" if math.prod(shape) not in shape or "detection" in last.lower() else "classify"
+
+
 def class_count(graph: Graph) -> int:
     """The length of a classifier's first output."""
     shape = graph.shape(graph.outputs[0])
-    last = next((layer.type for layer in graph.layers if graph.outputs[0] in layer.outputs), "")
-    if math.prod(shape) not in shape or "detection" in last.lower():
+    if task(graph) != "classify":
         raise UsageError(
             f"the network's output is {format_shape(shape)}, not a score for each class; "
             "for a detector, use `netlap detect`"

@@ -29,11 +29,11 @@ def stock_ncnn():
     return ncnn
 
 
-def run_stock(param, weights, inputs, outputs=None):
+def run_stock(param, weights, inputs, outputs=None, packing=True):
     """Blobs as ncnn computes them in float32 on the CPU; by default its outputs."""
     ncnn = stock_ncnn()
     net = ncnn.Net()
-    net.opt.num_threads, net.opt.lightmode = 1, False
+    net.opt.num_threads, net.opt.lightmode, net.opt.use_packing_layout = 1, False, packing
     for option in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage", "vulkan_compute"):
         setattr(net.opt, f"use_{option}", False)
     assert net.load_param(str(param)) == 0

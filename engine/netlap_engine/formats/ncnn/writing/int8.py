@@ -91,8 +91,9 @@ def _with_positive_scales(weight: Quantized, count: int) -> tuple[Weight, Weight
     """Codes, and `count` scales that equal runs of filters share. Folding can make a step negative."""
     steps = weight.steps.load().reshape(count, -1)
     shared = np.abs(steps).max(1, keepdims=True)
-    shared[shared < _SMALLEST_STEP] = np.inf  # for the codes 0 and the scale 0
-    factors = (steps / shared).ravel()
+    vanishing = shared < _SMALLEST_STEP
+    shared[vanishing] = 1  # with the codes 0: of the scale 0, some of ncnn's depthwise kernels make NaN
+    factors = np.where(vanishing, 0, steps / shared).ravel()
     if not np.isin(factors, (-1, 0, 1)).all():
         message = "ncnn has one weight scale for each group of a grouped convolution, so those are coarser"
         warnings.warn(message, NetlapWarning, stacklevel=1)

@@ -1,0 +1,126 @@
+"""`netlap quantize`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from netlap.cli.console import plain, print_table, say, warn
+from netlap.cli.options import ForkOption, ModelArgument, SizeOption, WeightsOption, open_model
+from netlap.cli.pictures import Bgr, Fit, Mean, Scale
+
+if TYPE_CHECKING:
+    from netlap.vision.calibration import Loss
+
+_POOR_COSINE = 0.95
+
+
+def quantize(
+    model: ModelArgument,
+    out: Annotated[
+        str,
+        typer.Argument(
+            metavar="OUT", help="A new .param and its .bin, or a new .onnx file.", show_default=False
+        ),
+    ],
+    images: Annotated[
+        Path,
+        typer.Option(
+            "--images", metavar="DIR", help="Pictures like those that the model will see.", show_default=False
+        ),
+    ],
+    percentile: Annotated[
+        float,
+        typer.Option(
+            "--percentile", metavar="P", help="The share of values that each range covers; 100 is min-max."
+        ),
+    ] = 100,
+    weights: WeightsOption = None,
+    fork: ForkOption = None,
+    size: SizeOption = None,
+    fit: Fit = None,
+    mean: Mean = None,
+    scale: Scale = None,
+    bgr: Bgr = False,
+) -> None:
+    """Calibrate a model on pictures, and write it in int8."""
+    import os
+
+    import netlap_engine
+    from netlap.vision import calibration, pictures, preparation, tasks
+
+    written = _new_files(Path(os.path.expanduser(out)))  # noqa: PTH111 - Path's own raises on ~nobody
+    found, network, shapes = open_model(model, weights, fork, size)
+    graph = network.graph(shapes)
+    shape = tasks.picture_input(graph)
+    how = preparation.adjusted(preparation.usual(network.metadata, tasks.task(graph)), fit, mean, scale, bgr)
+    paths, others = pictures.in_folder(images)
+    if others:
+        warn(f"passed over {len(others)} of the files, whose names are not a picture's, such as {others[0]}")
+    if network.metadata["weights"] == "synthetic":
+        warn(f"{found.name} has no weights file, so the weights written are synthetic")
+    say(f"input: {how.describe()}")
+
+    def inputs(doing: str, chosen: Sequence[Path]) -> Iterator[preparation.Array]:
+        return (
+            preparation.prepare(pictures.read(path), shape, how).tensor for path in _counted(doing, chosen)
+        )
+
+    for path in _counted("reading", paths):  # so that a bad picture does not end a long calibration
+        pictures.read(path)
+    quantized = network.quantize(inputs("calibrating on", paths), input_shapes=shapes, percentile=percentile)
+    quantized.save(written[0])
+    print(*map(plain, written), sep="\n")
+    compared = calibration.spread(paths)
+    as_written = netlap_engine.load(*written)
+    _print_losses(
+        calibration.losses(network, shapes, as_written, inputs("comparing on", compared)), len(compared)
+    )
+
+
+def _new_files(path: Path) -> list[Path]:
+    """What `save` will write, or its error while that is still cheap."""
+    from netlap_engine import UsageError
+
+    if path.suffix.lower() not in (".param", ".onnx"):
+        raise UsageError(f"{path}: the name must end in .param or .onnx")
+    paths = [path, path.with_suffix(".bin")] if path.suffix.lower() == ".param" else [path]
+    try:
+        taken = [each for each in paths if each.exists()]
+        has_folder = path.parent.is_dir()
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    if taken:
+        raise UsageError(f"{taken[0]} already exists; remove it or choose another name")
+    if not has_folder:
+        raise UsageError(f"cannot write {path}: there is no folder {path.parent}")
+    return paths
+
+
+def _counted(doing: str, paths: Sequence[Path]) -> Iterator[Path]:
+    """One line, which counts up at a terminal."""
+    text = f"{doing} {len(paths)} picture{'s' * (len(paths) != 1)}"
+    if not sys.stderr.isatty():
+        say(text)
+        yield from paths
+        return
+    for done, path in enumerate(paths):
+        print(f"{text}: {done}", end="\r", file=sys.stderr, flush=True)
+        yield path
+    say(f"{text}: done".ljust(len(f"{text}: {len(paths)}")))
+
+
+def _print_losses(losses: Sequence[Loss], count: int) -> None:
+    header = ("tensor", "mean cosine", "least cosine", "largest error")
+    rows = [
+        (loss.tensor, f"{loss.mean_cosine:.4f}", f"{loss.least_cosine:.4f}", f"{loss.largest_error:.2g}")
+        for loss in losses
+    ]
+    print(f"\nthe written model against fp32, on {count} of the pictures:")
+    print_table(header, rows, right=header[1:])
+    if not all(loss.mean_cosine >= _POOR_COSINE for loss in losses):
+        warn("int8 changes this model's answers much; check --mean and --scale, or try --percentile 99.99")
