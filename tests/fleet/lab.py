@@ -10,14 +10,17 @@ import socket
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import psutil
 
-from tests.bench.harness import is_gone, start, wait_until
+from tests.bench.harness import TINY, is_gone, start, wait_until
 from tests.prerequisites import missing
 
 PATIENCE_S = 400  # an installation on a busy machine
+TINY_WEIGHTS = 8 * 4 + 8 * 3 * 9 + 10 + 10 * 8
 
 
 class Board:
@@ -33,6 +36,7 @@ class Board:
             "HostKey": lab.folder / "host_key",
             "AuthorizedKeysFile": lab.folder / "user_key.pub",
             "AuthenticationMethods": "publickey",
+            "LogLevel": "VERBOSE",
             "PidFile": "none",
             "StrictModes": "no",
             "Subsystem": "sftp internal-sftp",
@@ -50,10 +54,10 @@ class Board:
 
     def cut_connections(self):
         """Kill everything that sshd has started, but not what has left its session."""
-        self._kill(set(self._descendants()) - set(self._sweep_family()))
+        self._kill(set(self.processes()) - set(self._sweep_family()))
 
     def power_off(self):
-        victims = [*self._sweep_family(), *self._descendants()]
+        victims = [*self._sweep_family(), *self.processes()]
         self._server.kill()
         self._server.wait()
         self._kill(victims)
@@ -69,10 +73,14 @@ class Board:
     def rounds(self):
         return [each for path in self.netlap.glob("sweeps/*/results.jsonl") for each in lines(path, "round")]
 
-    def _descendants(self):
+    def processes(self):
         with contextlib.suppress(psutil.Error):
             return psutil.Process(self._server.pid).children(recursive=True)
         return []
+
+    def sessions(self):
+        """How many commands and copies sshd has been asked for."""
+        return self._config.with_suffix(".log").read_text().count("Starting session")
 
     def _sweep_family(self):
         """Empty for a sweep that is not detached, which would die with its connection."""
@@ -113,6 +121,7 @@ class Lab(contextlib.ExitStack):
         sockets = self.enter_context(tempfile.TemporaryDirectory())  # a socket's path must be short
         config = shlex.quote(str(folder / "ssh_config"))
         self.environment = {
+            **{key: value for key, value in os.environ.items() if not key.startswith(("ANSIBLE_", "SSH_"))},
             "ANSIBLE_CONFIG": str(folder / "ansible.cfg"),
             "ANSIBLE_HOME": str(folder / "ansible"),
             "ANSIBLE_REMOTE_TMP": str(folder / "ansible-remote"),
@@ -136,9 +145,7 @@ class Lab(contextlib.ExitStack):
         self._append("ssh_config", f"Host {name}\n  Port {held.getsockname()[1]}\n")
 
     def start(self, *arguments, **environment):
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("ANSIBLE_", "SSH_"))}
-        environment = {**inherited, **self.environment, **environment}
-        process = start("main", "run", *arguments, cwd=self.folder, env=environment)
+        process = start("main", "run", *arguments, cwd=self.folder, env={**self.environment, **environment})
         self.callback(process.kill)
         return process
 
@@ -160,6 +167,18 @@ def lines(path, kind):
     """A result file's whole lines of one type, as they stand: netlap's reader would hide a repeated round."""
     records = map(json.loads, path.read_text().split("\n")[:-1])
     return [record for record in records if record["type"] == kind]
+
+
+def write_model(folder, name="tiny"):
+    (folder / f"{name}.cfg").write_text(TINY)
+    values = np.random.default_rng(0).uniform(0.1, 1, TINY_WEIGHTS).astype("<f4")
+    (folder / f"{name}.weights").write_bytes(np.array([0, 2, 0, 0, 0], "<i4").tobytes() + values.tobytes())
+    return f"{name}.cfg"
+
+
+def count_rounds(path):
+    hosts = {session["id"]: session["host"] for session in lines(path, "session")}
+    return Counter((hosts[r["session"]], r["cell"]["cpus"], r["round"]) for r in lines(path, "round"))
 
 
 def phases(err, host):

@@ -1,45 +1,11 @@
 """Whole sweeps through Ansible and OpenSSH, on hosts that these tests start."""
 
-import subprocess
-import sys
-from collections import Counter
-
-import numpy as np
-import pytest
-
 import netlap
 from netlap.system import fingerprint
-from tests.bench.harness import TINY, two_cpus, wait_until
-from tests.fleet.lab import PATIENCE_S, Lab, finish, lines, phases
-from tests.prerequisites import missing
+from tests.bench.harness import two_cpus, wait_until
+from tests.fleet.lab import PATIENCE_S, count_rounds, finish, lines, phases, write_model
 
 AWKWARD = "-net {{ 7*7 }} $(touch pwned) 'x\""
-TINY_WEIGHTS = 8 * 4 + 8 * 3 * 9 + 10 + 10 * 8
-
-
-@pytest.fixture(scope="module")
-def index(tmp_path_factory):
-    command = [sys.executable, "-m", "pip", "download", "--quiet", "--retries=0", "pip"]
-    if subprocess.run(command, cwd=tmp_path_factory.mktemp("index"), capture_output=True).returncode != 0:
-        missing("pip reaches no package index, from which to gather the hosts' wheels")
-
-
-@pytest.fixture
-def lab(tmp_path):
-    with Lab(tmp_path) as lab:
-        yield lab
-
-
-def write_model(folder, name="tiny"):
-    (folder / f"{name}.cfg").write_text(TINY)
-    values = np.random.default_rng(0).uniform(0.1, 1, TINY_WEIGHTS).astype("<f4")
-    (folder / f"{name}.weights").write_bytes(np.array([0, 2, 0, 0, 0], "<i4").tobytes() + values.tobytes())
-    return f"{name}.cfg"
-
-
-def count_rounds(path):
-    hosts = {session["id"]: session["host"] for session in lines(path, "session")}
-    return Counter((hosts[r["session"]], r["cell"]["cpus"], r["round"]) for r in lines(path, "round"))
 
 
 def test_a_sweep_survives_a_cut_connection_a_power_cut_and_a_dead_host(lab, index):

@@ -10,6 +10,7 @@ from netlap.measure import engines, subjects
 from netlap.measure.engines.peer import Peer
 from netlap.measure.sweep import FILE_OPTIONS, Sweep
 from netlap_engine import UsageError
+from netlap_engine.topology.machine import parse_mask
 
 
 @dataclass
@@ -27,12 +28,14 @@ class Cargo:
 
 
 def load_cargo(sweep: Sweep) -> Cargo:
-    """Every model is loaded here, which refuses a bad one before any host is contacted."""
+    """Also refuses, before any host is contacted, a model, mask or engine that every host would refuse."""
     given = sweep.options()
     # Defaults are spelt out, since a host that resumes takes what is left out from its earlier session.
     options = {**sweep.model_dump(mode="json"), **given}
     cargo = Cargo({name: value for name, value in options.items() if value not in (None, [])})
 
+    for mask in sweep.cpus:
+        parse_mask(mask)
     for name in sweep.engine:
         engine = engines.locate(name)
         if not engines.is_built_in(name):

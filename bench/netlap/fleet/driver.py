@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -55,10 +56,15 @@ def unpack(text: str) -> Any:
 
 def list_inventory(path: Path) -> str:
     """What `ansible-inventory --list` prints."""
-    command = [sys.executable, launcher.__file__, "ansible.cli.inventory", "--list", f"--inventory={path}"]
-    done = subprocess.run(
-        command, env=_environment(), stdin=subprocess.DEVNULL, capture_output=True, errors="replace"
-    )
+    with tempfile.TemporaryDirectory(prefix="netlap-") as work:
+        arguments = ["ansible.cli.inventory", "--list", _inventory_option(path, Path(work))]
+        done = subprocess.run(
+            [sys.executable, launcher.__file__, *arguments],
+            env=_environment(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+        )
     if done.returncode != 0:
         raise UsageError(
             f"{path}: Ansible cannot read this inventory: {_inventory_problem(path, done.stderr)}"
@@ -90,7 +96,7 @@ def run_playbook(
     config.prepare()
     config.cwd = str(Path.cwd())  # for the user's ansible.cfg, and the relative paths in an inventory
     config.command = [
-        *(sys.executable, launcher.__file__, "ansible.cli.playbook", f"--inventory={inventory}"),
+        *(sys.executable, launcher.__file__, "ansible.cli.playbook", _inventory_option(inventory, work)),
         *(f"--limit=@{work / 'limit'}", f"--extra-vars=@{work / 'jobs.json'}", f"--forks={len(jobs)}"),
         str(PLAYBOOK),
     ]
@@ -113,6 +119,17 @@ def run_playbook(
         for child in set(psutil.Process().children()) - before:
             launcher.end_family(child.pid)
     return _one_line(" ".join(remarks))
+
+
+def _inventory_option(path: Path, work: Path) -> str:
+    """Ansible takes a comma in the path for a list of hosts, and expands `$NAME`; such a file gets a link."""
+    if re.search("[,$]", str(path)):
+        (folder := work / "inventory").mkdir()
+        for neighbour in ("group_vars", "host_vars"):
+            (folder / neighbour).symlink_to(path.parent / neighbour)
+        (link := folder / re.sub("[,$]", "_", path.name)).symlink_to(path)
+        path = link
+    return f"--inventory={path}"
 
 
 def _environment() -> dict[str, str]:

@@ -12,14 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from netlap.measure.session import SweepRun
-from netlap_engine import NetlapError, NetlapWarning
+from netlap_engine import NetlapError, NetlapWarning, UsageError, read_topology
+from netlap_engine.topology.machine import parse_mask
 
 
 def carry_out(options: dict[str, Any], out: str, dry_run: bool) -> dict[str, Any]:
     outcome: dict[str, Any] = {"notes": []}
     with warnings.catch_warnings(record=True) as caught:
         try:
-            sweep = SweepRun(options, out, resume=True)
+            sweep = SweepRun(_without_absent_cores(options, outcome["notes"]), out, resume=True)
             outcome["notes"] += sweep.plan.notes
             outcome["rounds"] = len(sweep.pending())
             if dry_run:
@@ -35,6 +36,22 @@ def carry_out(options: dict[str, Any], out: str, dry_run: bool) -> dict[str, Any
             outcome["error"] = "the sweep was stopped on the host"
     outcome["notes"] += [str(each.message) for each in caught if issubclass(each.category, NetlapWarning)]
     return outcome
+
+
+def _without_absent_cores(options: dict[str, Any], notes: list[str]) -> dict[str, Any]:
+    """So that `--cpus big,little` suits a fleet in which only some boards have little cores."""
+    topology, absent = read_topology(), {}
+    for mask in options.get("cpus", ()):
+        try:
+            topology.mask(mask)
+        except UsageError as error:
+            if isinstance(parse_mask(mask), str):
+                absent[mask] = f"left out: {error}"
+    kept = [mask for mask in options.get("cpus", ()) if mask not in absent]
+    if not kept:
+        return options
+    notes += absent.values()
+    return {**options, "cpus": kept}
 
 
 def main() -> None:

@@ -73,16 +73,9 @@ class Topology:
         A name means the allowed CPUs of that kind, and `big` includes the prime cores. Numbers must
         all be allowed.
         """
-        name = text.strip().lower()
-        if name in _TIERS_OF_MASK:
-            return self._named_mask(name)
-        try:
-            cpus = parse_cpus(text)
-        except ValueError as error:
-            hint = nearest(text, _TIERS_OF_MASK, _MASK_FORMS)
-            raise UsageError(f"bad CPU mask {text!r}: {error}{hint}") from None
-        if not cpus:
-            raise UsageError(f"CPU mask {text!r} names no CPU; {_MASK_FORMS}")
+        cpus = parse_mask(text)
+        if isinstance(cpus, str):
+            return self._named_mask(cpus)
         if outside := set(cpus).difference(self.allowed):
             absent = outside.difference(cpu.index for cpu in self.cpus)
             cause = f"offline or absent: {format_cpus(absent)}" if absent else "set by taskset or a cpuset"
@@ -157,6 +150,21 @@ class Topology:
         if absent := wanted.difference(online):
             raise UsageError(f"CPUs {format_cpus(absent)} are not among the online {format_cpus(online)}")
         return [cpu for cpu in self.cpus if cpu.index in wanted]
+
+
+def parse_mask(text: str) -> str | tuple[int, ...]:
+    """A mask's name or its CPUs: all that can be told without knowing the machine."""
+    name = text.strip().lower()
+    if name in _TIERS_OF_MASK:
+        return name
+    try:
+        cpus = parse_cpus(text)
+    except ValueError as error:
+        hint = nearest(text, _TIERS_OF_MASK, _MASK_FORMS)
+        raise UsageError(f"bad CPU mask {text!r}: {error}{hint}") from None
+    if not cpus:
+        raise UsageError(f"CPU mask {text!r} names no CPU; {_MASK_FORMS}")
+    return cpus
 
 
 def _slowness(cpu: Cpu) -> tuple[int, ...]:
