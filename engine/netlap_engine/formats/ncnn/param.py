@@ -20,7 +20,7 @@ _STRING_KEY = -23400
 _END_KEY = -233
 _TOKEN = re.compile(r'-?\d+="[^"]*"|\S+')
 _INTEGER = re.compile(r"[-+]?[0-9]{1,10}")
-_FLOAT = re.compile(r"([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)f?")
+_FLOAT = re.compile(r"([-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)f?")
 
 Value = int | float | str | tuple[int | float, ...]
 

@@ -37,17 +37,18 @@ class _Matcher:
         self._graph = graph
         self._position = {node.name: index for index, node in enumerate(graph.nodes)}
         self._nodes: dict[str, Node] = {}  # as rewritten so far
+        self._copied_from: dict[str, str] = {}  # for each Identity, through any others before it
 
     def rewrite(self, node: Node) -> Node:
         rules = (self._activation, self._layer_norm, self._scaled_layer_norm, self._padded, self._moved_twice)
         node = next(filter(None, (rule(node) for rule in rules)), node)
         self._nodes[node.name] = node
+        if isinstance(node.op, ops.Identity):
+            self._copied_from[node.name] = self._origin(node.inputs[0])
         return node
 
     def _origin(self, name: str) -> str:
-        while name in self._nodes and isinstance(self._nodes[name].op, ops.Identity):
-            name = self._nodes[name].inputs[0]
-        return name
+        return self._copied_from.get(name, name)
 
     def _maker(self, name: str) -> Node | None:
         return self._nodes.get(self._origin(name))
