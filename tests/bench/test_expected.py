@@ -49,9 +49,31 @@ def test_the_error_is_taken_before_a_final_softmax():
     assert check({"p": 2 * softmax(logits)}, expected, "fp32").verdict == "wrong"
 
 
-def test_int8_is_judged_by_cosine_similarity():
+def test_a_peers_int8_is_judged_by_cosine_similarity():
     assert check({"y": np.round(VALUES)}, WHOLE, "int8").verdict == "right"
     assert check({"y": np.sign(VALUES)}, WHOLE, "int8").verdict == "wrong"
+
+
+@pytest.mark.parametrize("squash", [softmax, lambda x: 1 / (1 + np.exp(-x))])
+def test_the_cosine_fails_outputs_that_are_alike_only_in_being_positive(squash):
+    logits = VALUES[:1000] / 50
+    expected = Expected((Output("p", 1000, 0.2, squash is softmax, squash(logits)),))
+    assert check({"p": squash(np.round(logits, 2))}, expected, "int8").verdict == "right"
+    for wrong in (logits[::-1], 0 * logits):
+        assert check({"p": squash(wrong)}, expected, "int8").verdict == "wrong"
+
+
+@pytest.mark.parametrize(
+    ("noise", "departure", "verdict"),
+    [(0.1, 0.14, "right"), (0.1, 0.25, "wrong"), (0.01, 0.14, "wrong"), (20, 14, "wrong")],
+)
+def test_our_int8_may_leave_the_quantised_reference_by_what_its_noise_explains(noise, departure, verdict):
+    first, second = np.random.default_rng(1).standard_normal((2, VALUES.size), np.float32)
+    exact = VALUES + noise * first
+    expected = replace(WHOLE, quantized=Expected((replace(WHOLE.outputs[0], values=exact),)))
+    result = check({"y": exact + departure * second}, expected, "int8")
+    assert (result.verdict, result.against) == (verdict, "int8 reference")
+    assert result.error == pytest.approx(np.abs(exact + departure * second - VALUES).max() / 10)
 
 
 @pytest.mark.parametrize(
@@ -99,7 +121,8 @@ def test_the_shipped_samples_are_the_references(model):
     )
 
 
-def test_detections_are_matched_by_content_since_rounding_reorders_and_drops_them():
+@pytest.mark.parametrize(("precision", "quantized"), [("fp16", False), ("int8", False), ("int8", True)])
+def test_detections_are_matched_by_content_since_rounding_reorders_and_drops_them(precision, quantized):
     rows = np.random.default_rng(0).random((40, 6), np.float32)
     rows[:, 0] = np.arange(40) % 3
     expected = Expected.from_bytes(
@@ -107,9 +130,11 @@ def test_detections_are_matched_by_content_since_rounding_reorders_and_drops_the
     )
 
     def verdict(found):
-        return check({"boxes": found}, expected, "fp16").verdict
+        return check(
+            {"boxes": found}, replace(expected, quantized=expected if quantized else None), precision
+        ).verdict
 
     assert verdict(rows[::-1][:37] + np.float32([0, 0.01, 0.01, 0, 0, -0.01])) == "right"
-    assert verdict(rows + np.float32([0, 0, 0.1, 0, 0, 0])) == "wrong"
+    assert verdict(rows + np.float32([0, 0, 0.15, 0, 0, 0])) == "wrong"
     assert verdict(rows + np.float32([1, 0, 0, 0, 0, 0])) == "wrong"
     assert verdict(rows[:20]) == verdict(rows[:0]) == "wrong"

@@ -123,9 +123,9 @@ def test_a_users_own_files_are_not_converted(desk, detector, own_onnx):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::netlap_engine.NetlapWarning")
 def test_a_precision_or_device_that_a_peer_lacks_is_refused_not_replaced(desk):
-    rows = measure(desk, desk.model(), "onnxruntime,ncnn", precision="int8")
+    rows = measure(desk, desk.model(), "onnxruntime,mnn", precision="bf16")
     assert [row.status for row in rows] == ["unsupported"] * 2
-    assert all("not int8" in row.message for row in rows)
+    assert all("does not run in bf16" in row.message for row in rows)
     desk.out.unlink()
     (row,) = measure(desk, desk.model(), "ncnn", device="vulkan:99")
     assert (row.status, row.message) == ("unavailable", "ncnn finds no vulkan:99")

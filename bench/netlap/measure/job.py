@@ -21,7 +21,7 @@ class Workload:
     seed: int
     input_shapes: dict[str, Shape]  # every input, in the model's order
     data_files: tuple[Path, ...] = ()  # an ONNX model's external data
-    quantized: bool = False  # the file itself is an int8 model
+    quantized: bool = False  # the file is an int8 model, to be run with its own scales
     outputs: tuple[str, ...] | None = None  # the tensors to compute, if they are not the model's outputs
 
 

@@ -104,11 +104,11 @@ class Preparation:
 
 
 def subject_for(planned: Planned) -> Subject:
-    """What the cell's engine is given: without the detection layers, if it has no such operator."""
-    subject = planned.subject
-    if subject.before_detection is None or engines.find(planned.engine).detects:
-        return subject
-    return replace(subject, workload=replace(subject.workload, outputs=subject.before_detection))
+    """What the cell's engine is given, for want of detection layers or of a reader for the int8 file."""
+    subject, engine = planned.subject, engines.find(planned.engine)
+    quantized = subject.workload.quantized and subject.facts.format in engine.int8_formats
+    outputs = None if engine.detects else subject.before_detection
+    return replace(subject, workload=replace(subject.workload, quantized=quantized, outputs=outputs))
 
 
 def scratch_folder(stack: contextlib.ExitStack, parent: Path | None = None) -> Path:

@@ -26,6 +26,10 @@ class Engine(ABC):
     detects: ClassVar[bool] = True
     """Whether it has ncnn's detection layers. If not, `Workload.outputs` names the tensors that they read."""
 
+    int8_formats: ClassVar[tuple[str, ...]] = ()
+    """Those of "ncnn" and "onnx" whose quantised files it runs with their own scales. For any other,
+    `Workload.quantized` is false: it is to take the model's float form, and quantise that in its own way."""
+
     @classmethod
     def missing(cls) -> str | None:
         """If the engine is not installed, the command that installs it."""

@@ -9,8 +9,9 @@ from typing import Any, ClassVar
 from netlap.measure.engines import peer
 from netlap.measure.engines.own import load_network
 from netlap.measure.expected import Array, Expected
-from netlap.measure.job import Setting, Shape, Workload
+from netlap.measure.job import Setting, Shape, Workload, make_inputs
 from netlap.measure.planned import is_gpu
+from netlap.models import is_quantized
 from netlap_engine import DeviceError, Settings, UnsupportedError, affinity, read_topology
 
 _SOFTWARE = 3  # a value of GpuInfo.type()
@@ -20,6 +21,7 @@ class NcnnEngine(peer.Peer):
     title = "ncnn"
     distributions = ("ncnn",)
     modules: ClassVar = {"ncnn": "ncnn"}
+    int8_formats = ("ncnn",)
 
     def __init__(self, winograd: bool = True) -> None:
         self._winograd = winograd
@@ -37,7 +39,9 @@ class NcnnEngine(peer.Peer):
     def convert(self, workload: Workload, precision: str, folder: Path) -> None:
         if _is_complete(workload, precision):
             return
-        network = load_network(workload)
+        network, shapes = load_network(workload), workload.input_shapes
+        if precision == "int8" and not workload.quantized and is_quantized(network.graph(shapes)):
+            network = network.quantize([make_inputs(workload)], input_shapes=shapes)
         peer.save(network, workload, folder / "model.param", "int8" if precision == "int8" else "fp32")
         peer.write_output_names(network, workload, folder)
 

@@ -22,6 +22,7 @@ class OnnxRuntimeEngine(peer.Peer):
     distributions = ("onnxruntime",)
     modules: ClassVar = {"onnxruntime": "onnxruntime", "onnx": "onnx"}
     detects = False
+    int8_formats = ("onnx",)
 
     def __init__(self) -> None:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before the import, which sends the first event

@@ -25,6 +25,7 @@ class OpenVinoEngine(peer.Peer):
     distributions = ("openvino",)
     modules: ClassVar = {"openvino": "openvino", "onnx": "onnx"}
     detects = False
+    int8_formats = ("onnx",)
 
     def __init__(self) -> None:
         # Importing its converter reports usage, and the package does without it if that import fails.
@@ -131,7 +132,6 @@ def _use_fusable_activations(model: Any) -> None:
         scaled = opset.multiply(x, factor)
         for reader in [each.get_node() for each in node.output(0).get_target_inputs()]:
             if reader.get_type_name() == "Multiply" and x in reader.input_values():
-                reader.output(0).replace(
-                    opset.multiply(opset.hswish(scaled), np.float32(1 / factor)).output(0)
-                )
+                swish = opset.multiply(opset.hswish(scaled), np.float32(1 / factor))
+                reader.output(0).replace(swish.output(0))
         node.output(0).replace(opset.hsigmoid(scaled).output(0))

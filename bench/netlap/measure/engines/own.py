@@ -26,6 +26,7 @@ def without_timing_warning() -> Iterator[None]:
 
 class NetlapEngine(Engine):
     distributions = ("llvmlite", "vulkan")
+    int8_formats = ("ncnn", "onnx")
     _tune: Callable[[int, int], None] | bool = False
 
     def load(self, workload: Workload, setting: Setting, folder: Path | None) -> None:

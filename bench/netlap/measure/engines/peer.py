@@ -71,8 +71,7 @@ def onnx_file(workload: Workload, folder: Path | None) -> Path:
 def write_onnx(workload: Workload, folder: Path) -> Path:
     path = onnx_file(workload, folder)
     if not path.exists():
-        precision = "int8" if workload.quantized else "fp32"
-        save(load_network(workload), workload, folder / path.name, precision)
+        save(load_network(workload), workload, folder / path.name, "fp32")
         (folder / path.name).replace(path)  # whole or not at all, since another conversion may be looking
     return path
 
