@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
+from onnx import numpy_helper
 
 import netlap_engine
 from netlap import read_results
@@ -60,6 +62,7 @@ def test_a_float_model_in_int8_shows_its_error_and_says_once_that_it_is_for_timi
     assert "engine" not in [advice.kind for advice in last.warnings]
 
 
+@pytest.mark.slow
 def test_a_quantised_file_runs_in_int8_unasked_and_every_engine_is_held_to_its_reference(desk, quantized):
     rows = measure(desk, quantized, "ncnn")
     desk.out = desk.folder / "ours.jsonl"
@@ -132,6 +135,11 @@ def test_openvino_is_exact_with_ncnns_hard_swish(desk, network):
 @pytest.mark.slow
 def test_a_peer_runs_its_own_formats_int8_as_it_is_and_quantises_anothers_again(desk, quantized):
     netlap_engine.load(desk.model()).quantize([make_input((3, 10, 12))]).save("qdq.onnx")
+    model = onnx.load("qdq.onnx")
+    for tensor in model.graph.initializer:  # to seven bits, or OpenVINO's sums saturate without VNNI
+        if tensor.data_type == onnx.TensorProto.INT8 and len(tensor.dims) == 4:
+            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor) // 2, tensor.name))
+    onnx.save(model, "qdq.onnx")
     rows = measure(desk, [quantized, "qdq.onnx"], "ncnn,openvino", precision="int8,fp32")
     outcomes = [(row.status, row.timing_only) for row in rows]
     as_it_is, again, refused = ("ok", False), ("ok", True), ("unsupported", False)

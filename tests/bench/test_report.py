@@ -277,7 +277,8 @@ def test_the_peaks_are_the_best_steps_and_none_of_them_is_winograd(monkeypatch):
 
 
 def ran_on(sweep, description, ms, model="net", software=False):
-    effective = r.Effective(description=description, software=software)
+    details = {"isa": description.split()[0]} if "kernels" in description else {}
+    effective = r.Effective(description=description, software=software, details=details)
     return [r.Session(sweep, sweep, "pi"), timed(sweep, model, ms, effective=effective)]
 
 
@@ -293,10 +294,14 @@ def test_another_gpu_or_instruction_set_under_one_name_is_another_device():
     assert subjects(kernels) == ["Same device name"]
 
 
-def test_an_early_failure_and_a_low_memory_plan_stay_with_their_device():
-    more = [timed("2", "broken", status="timeout"), *ran_on("2", "sse, low-memory plan", 50.0, "large")]
-    comparison = compared([*ran_on("1", "avx2", 10.0), *ran_on("2", "sse", 30.0), *more])
-    assert [entry.device.description for entry in comparison.entries] == ["avx2", "sse", "sse", "sse"]
+def test_an_early_failure_a_precision_and_a_low_memory_plan_stay_with_their_device():
+    large = ran_on("2", "sse int8 kernels, low-memory plan", 50.0, "large")
+    more = [timed("2", "broken", status="timeout"), *large]
+    comparison = compared([*ran_on("1", "avx2 kernels", 10.0), *ran_on("2", "sse kernels", 30.0), *more])
+    assert [entry.device.description for entry in comparison.entries] == [
+        "avx2 kernels",
+        *["sse kernels"] * 3,
+    ]
     assert len(comparison.devices) == 2
 
 

@@ -8,8 +8,6 @@ from netlap.report.words import natural_order, printable
 from netlap.results.records import Effective
 from netlap.results.summary import Result, may_be
 
-_LOW_MEMORY = ", low-memory plan"  # the CPU's description gains this for some networks only
-
 
 @dataclass(eq=False)
 class Device:
@@ -96,8 +94,14 @@ def _ran_on(results: Sequence[Result]) -> list[tuple[str, bool]]:
         by_sweep = told[_identity(result)]
         others = filter(None, [by_sweep.get(result.session.sweep), *by_sweep.values()])
         effective = next((other for other in others if may_be(result.effective, other)), result.effective)
-        found.append(((effective.description or "").removesuffix(_LOW_MEMORY), effective.software))
+        found.append((_lasting_description(effective), effective.software))
     return found
+
+
+def _lasting_description(effective: Effective) -> str:
+    """That of netlap's CPU kernels also changes with the precision and the memory plan."""
+    isa = effective.details.get("isa")
+    return f"{isa} kernels" if isa else effective.description or ""
 
 
 def _device(result: Result, description: str, software: bool) -> Device:
