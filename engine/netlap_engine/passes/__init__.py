@@ -4,6 +4,7 @@ from netlap_engine.graph import Graph
 from netlap_engine.passes.fold import fold_batch_norm
 from netlap_engine.passes.fuse import fuse_epilogues
 from netlap_engine.passes.gates import join_gates
+from netlap_engine.passes.grids import share_quantizers
 from netlap_engine.passes.prune import remove_dead, remove_identities
 
 
@@ -14,4 +15,4 @@ def simplify(graph: Graph) -> Graph:
 
 def optimise(graph: Graph) -> Graph:
     """The simplified graph with epilogues fused: what a back end wants."""
-    return fuse_epilogues(simplify(graph))
+    return fuse_epilogues(share_quantizers(simplify(graph)))

@@ -3,12 +3,15 @@
 Nothing here changes a result: it only finds the tensors for which eight bits are enough.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from netlap_engine import ops
 from netlap_engine.graph import Graph, Node
+from netlap_engine.passes.prune import remove_identities
 
-_MOVEMENTS = (ops.Concat, ops.Identity, ops.Reshape, ops.Slice, ops.Transpose, ops.Upsample)
+_VIEWS = (ops.Identity, ops.Reshape, ops.Slice, ops.Transpose)
+_MOVEMENTS = (*_VIEWS, ops.Concat, ops.Upsample)
 
 
 def keeps_grid(node: Node) -> bool:
@@ -50,7 +53,22 @@ def storage_grids(graph: Graph) -> dict[str, ops.Grid]:
     for node in reversed(graph.nodes):
         if node.name not in outputs and (grid := _only(set(map(wanted_by, readers[node.name])))):
             early[node.name] = grid
-    return early | known
+    grids = early | known
+    for node in graph.nodes:  # a view of floats stays one: quantising it here would be a copy all the same
+        is_view = isinstance(node.op, _VIEWS) and grids.get(node.inputs[0]) != grids.get(node.name)
+        if is_view or isinstance(node.op, ops.Constant):
+            grids.pop(node.name, None)
+    return grids
+
+
+def without_idle_quantizers(graph: Graph, grids: Mapping[str, ops.Grid]) -> Graph:
+    """For a back end that stores tensors on their `grids`."""
+
+    def is_idle(node: Node) -> bool:
+        return isinstance(node.op, ops.Quantize) and grids.get(node.inputs[0]) == node.op.grid
+
+    nodes = (replace(node, op=ops.Identity()) if is_idle(node) else node for node in graph.nodes)
+    return remove_identities(graph.with_nodes(nodes))
 
 
 def share_quantizers(graph: Graph) -> Graph:
@@ -62,7 +80,7 @@ def share_quantizers(graph: Graph) -> Graph:
             name = first.setdefault((node.inputs[0], node.op), node.name)
             node = node if name == node.name else replace(node, op=ops.Identity(), inputs=(name,))
         nodes.append(node)
-    return graph.with_nodes(nodes)
+    return remove_identities(graph.with_nodes(nodes))
 
 
 def _only(grids: set[ops.Grid | None]) -> ops.Grid | None:

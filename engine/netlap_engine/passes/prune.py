@@ -24,5 +24,7 @@ def remove_identities(graph: Graph) -> Graph:
         if isinstance(node.op, ops.Identity) and node.name not in graph.outputs:
             original[node.name] = inputs[0]
         else:
-            nodes.append(replace(node, inputs=inputs))
+            residual = node.epilogue.residual
+            epilogue = replace(node.epilogue, residual=residual and original.get(residual, residual))
+            nodes.append(replace(node, inputs=inputs, epilogue=epilogue))
     return graph.with_nodes(nodes)

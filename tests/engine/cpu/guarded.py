@@ -58,21 +58,26 @@ class GuardedMemory(Memory):
         assert all((guard == POISON).all() for guard in self._guards), "a kernel wrote before its buffer"
 
 
-def check_on_cpu(graph, isa="", threads=1, inputs=None, tolerance=1e-4):
-    """Compare with the reference, twice over since a run must not depend on the last. Returns the kernels."""
-    inputs = signed_inputs(graph) if inputs is None else inputs
-    expected = reference_outputs(graph, inputs)
+def run_on_cpu(graph, inputs, isa=None, threads=1, precision="fp32"):
+    """The outputs and the kernels. It runs twice, since a run must not depend on the last."""
     memory = GuardedMemory()
-    with mock.patch.dict(os.environ, NETLAP_ISA=isa):
-        program = CpuProgram(graph, Request(threads=threads), memory)
-    kernels = [step.kernel for step in program.steps]
+    with mock.patch.dict(os.environ, {"NETLAP_ISA": isa} if isa else {}):
+        program = CpuProgram(graph, Request(precision=precision, threads=threads), memory)
     guarded = {name: memory.holding(values) for name, values in inputs.items()}
     try:
-        for _ in range(2):
-            for name, got in program.run(guarded).items():
-                assert_close(got, expected[name], tolerance, f"{name} after {kernels}")
+        first, second = program.run(guarded), program.run(guarded)
     finally:
         program.close()
     memory.assert_intact()
+    assert all(np.array_equal(first[name], second[name], equal_nan=True) for name in first), "two runs differ"
     assert all(np.array_equal(guarded[name], inputs[name]) for name in inputs), "an input was changed"
+    return first, [step.kernel for step in program.steps]
+
+
+def check_on_cpu(graph, isa=None, threads=1, inputs=None, tolerance=1e-4, precision="fp32"):
+    """Compare with the reference. Returns the kernels."""
+    inputs = signed_inputs(graph) if inputs is None else inputs
+    outputs, kernels = run_on_cpu(graph, inputs, isa, threads, precision)
+    for name, expected in reference_outputs(graph, inputs).items():
+        assert_close(outputs[name], expected, tolerance, f"{name} after {kernels}")
     return kernels

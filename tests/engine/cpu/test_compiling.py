@@ -10,6 +10,7 @@ import netlap_engine
 from netlap import zoo
 from netlap_engine import NetlapWarning, UnsupportedError, UsageError, ops
 from netlap_engine.backends.cpu import compiler, isa
+from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
 from netlap_engine.backends.cpu.lowering import lower
 from netlap_engine.backends.cpu.machine import Machine
 from netlap_engine.topology import Caches
@@ -102,11 +103,11 @@ def test_inner_loops_are_vector_code_without_spills(name, multiply, stack):
     graph = Sketch()
     x = graph.conv(graph.conv(graph.input("x", (3, 48, 48)), 64, 3), 64)
     x = graph.conv(graph.conv(x, 64, 3), 96, 3, stride=3)
-    machine = Machine(isa.INSTRUCTION_SETS[name], CACHES, 1)
-    kernels = [launch.kernel for launch in lower(graph.done(x), machine).launches][:4]
-    assert [kernel.name.split("_")[0] for kernel in kernels] == ["stem", "gemm", "winograd", "gather"]
-    for kernel in kernels:
-        loops = innermost_loops(compiler.assembly(kernel, machine.isa))
+    machine = Machine(Arithmetic(isa.INSTRUCTION_SETS[name]), CACHES, 1)
+    launches = lower(graph.done(x), machine).launches[:4]
+    assert [each.kernel.name.split("_")[0] for each in launches] == ["stem", "gemm", "winograd", "gather"]
+    for launch in launches:
+        kernel, loops = launch.kernel, innermost_loops(compiler.assembly(launch.typed, machine.isa))
         hottest = max(loops, key=lambda loop: len(re.findall(multiply, loop)))
         assert len(re.findall(multiply, hottest)) >= 24, kernel.name
         assert not re.findall(stack, hottest, re.MULTILINE), kernel.name

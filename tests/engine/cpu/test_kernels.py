@@ -20,7 +20,7 @@ from netlap_engine.weights import Unset
 from tests.engine.cpu.guarded import check_on_cpu
 from tests.engine.graphs import Sketch
 
-ISAS = [each.name for each in isa.supported()]
+ISAS = [each.name for each in isa.supported() if not each.extensions]
 examples = settings(max_examples=int(os.environ.get("NETLAP_TEST_EXAMPLES", "25")))
 
 targets = st.fixed_dictionaries({"isa": st.sampled_from(ISAS), "threads": st.integers(1, 5)})
@@ -86,7 +86,7 @@ def convolution(draw, depth, filters, window, groups=1, may_pool=True):
 )
 def test_direct_convolution_under_any_blocking(data, depth, filters, window, groups, target):
     def any_blocking(machine, *problem):
-        tile = data.draw(st.sampled_from(costs.tiles(machine.isa)))
+        tile = data.draw(st.sampled_from(costs.tiles(machine.arithmetic)))
         rows, columns, steps = (data.draw(st.integers(1, most)) for most in (6, 3, 40))
         return 0, Blocking(
             tile, rows * tile.rows, columns * tile.columns, 4 * steps, data.draw(st.booleans())
@@ -115,10 +115,10 @@ def test_convolution_of_few_channels(data, depth, filters, window, target):
 def test_winograd_under_any_choice(data, depth, filters, form, target):
     (taps, stride), groups = form, data.draw(st.sampled_from([1, 1, 3]))
 
-    def any_choice(plan, op, image, size):
+    def any_choice(job, op, image, size):
         even = isinstance(op, products.PooledConv)
         schemes = [scheme for scheme in cook_toom.schemes(taps, stride) if not (even and scheme.side % 2)]
-        tiles = [t for t in costs.tiles(plan.machine.isa) if groups == 1 or 16 % t.columns == 0]
+        tiles = [t for t in costs.tiles(job.arithmetic) if groups == 1 or 16 % t.columns == 0]
         scheme, tile = data.draw(st.sampled_from(schemes)), data.draw(st.sampled_from(tiles))
         (rows, columns), shared = data.draw(pairs(1, 3)), data.draw(st.booleans())
         return costs.WinogradChoice(scheme, tile, rows * tile.rows, columns * tile.columns, shared)

@@ -11,7 +11,8 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 
 from netlap_engine import cache
-from netlap_engine.backends.cpu.isa import InstructionSet, host_architecture
+from netlap_engine.backends.cpu import host
+from netlap_engine.backends.cpu.isa import InstructionSet
 
 
 class Definable(Protocol):
@@ -60,20 +61,23 @@ def _parse(function: Definable, symbol: str, isa: InstructionSet, context: Any) 
 
 
 def _triple(isa: InstructionSet) -> str:
-    if isa.architecture == host_architecture():
+    if isa.architecture == host.architecture():
         return str(llvm.get_process_triple())
     return f"{isa.architecture}-unknown-linux-gnu"
 
 
 def _target_machine(isa: InstructionSet) -> Any:
-    if isa.architecture == host_architecture():
+    if isa.architecture == host.architecture():
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
     else:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(_triple(isa))
-    return target.create_target_machine(cpu=isa.llvm_cpu, opt=2, reloc="pic", codemodel="small", jit=True)
+    features = ",".join(f"+{name}" for name in isa.extensions)
+    return target.create_target_machine(
+        isa.llvm_cpu, features, opt=2, reloc="pic", codemodel="small", jit=True
+    )
 
 
 @functools.cache

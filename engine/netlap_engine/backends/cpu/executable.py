@@ -44,7 +44,7 @@ class Executable:
             raise UnsupportedError(
                 "the network has more layers, or a larger one, than the scheduler can count"
             )
-        self._library = Library(machine.isa, (launch.kernel for launch in launches))
+        self._library = Library(machine.isa, (launch.typed for launch in launches))
         self._arrays = memory.arena(needs.lifetimes)
         for constant in needs.constants:
             self._arrays[constant] = memory.constant(constant, needs.weight_bytes // 4)
@@ -59,11 +59,11 @@ class Executable:
             if view is not None and isinstance(view.buffer, External):
                 self._externals.append((slot, view.buffer, 4 * view.offset))
             elif view is not None:
-                self._pointers[slot] = self._arrays[view.buffer].ctypes.data + 4 * view.offset
+                self._pointers[slot] = self._arrays[view.buffer].ctypes.data + view.element.size * view.offset
 
         rows, arguments = [], self._pointers.ctypes.data
         for launch in launches:
-            rows.append((self._library.addresses[launch.kernel], arguments, launch.kernel.tasks))
+            rows.append((self._library.addresses[launch.typed], arguments, launch.kernel.tasks))
             arguments += 8 * len(launch.arguments)
         self._table = np.array(rows, np.int64)
         self.table = self._table.ctypes.data

@@ -2,10 +2,9 @@
 
 import functools
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import llvmlite.binding as llvm
-
+from netlap_engine.backends.cpu import host
 from netlap_engine.errors import UnsupportedError, UsageError, nearest
 
 
@@ -19,52 +18,80 @@ class InstructionSet:
     needs: tuple[str, ...] = ()  # LLVM's names for what the host must have
     has_fma: bool = True
     multiplies_by_lane: bool = False  # one operand of a multiply-add can be a lane of a register
+    extensions: tuple[str, ...] = ()  # LLVM's names for what it has beyond `llvm_cpu`
+    serves: tuple[str, ...] = ()  # the precisions that gain from the extensions
 
     @property
     def is_x86(self) -> bool:
         return self.architecture == "x86_64"
 
+    @property
+    def converts_fp16(self) -> bool:
+        return not self.is_x86 or "f16c" in self.needs
+
+    def has(self, extension: str) -> bool:
+        return extension in self.extensions
+
+    def extended(self, name: str, serves: str, extensions: str) -> "InstructionSet":
+        added = (*self.extensions, *extensions.split())
+        return replace(self, name=name, serves=tuple(serves.split()), extensions=added)
+
 
 _V3 = ("avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 
+_AVX512 = InstructionSet("avx512", "x86_64", "x86-64-v4", lanes=16, registers=32, needs=_V4)
+_AVX512_VNNI = _AVX512.extended("avx512-vnni", "int8", "avx512vnni")
+_AVX512_BF16 = _AVX512_VNNI.extended("avx512-bf16", "int8 bf16", "avx512bf16 avx512vbmi")
+_AVX2 = InstructionSet("avx2", "x86_64", "x86-64-v3", lanes=8, registers=16, needs=_V3)
+_NEON = InstructionSet("neon", "aarch64", "generic", lanes=4, registers=32, multiplies_by_lane=True)
+_NEON_V82 = _NEON.extended("neon-v8.2", "int8 fp16", "dotprod fullfp16")
+
 INSTRUCTION_SETS = {  # best first
     isa.name: isa
     for isa in (
-        InstructionSet("avx512", "x86_64", "x86-64-v4", lanes=16, registers=32, needs=_V4),
-        InstructionSet("avx2", "x86_64", "x86-64-v3", lanes=8, registers=16, needs=_V3),
+        _AVX512_BF16.extended("amx", "int8 bf16", "amx-tile amx-int8 amx-bf16"),
+        _AVX512_BF16,
+        _AVX512_VNNI,
+        _AVX512,
+        _AVX2.extended("avx2-vnni", "int8", "avxvnni"),
+        _AVX2,
         InstructionSet("sse", "x86_64", "x86-64", lanes=4, registers=16, has_fma=False),
-        InstructionSet("neon", "aarch64", "generic", lanes=4, registers=32, multiplies_by_lane=True),
+        _NEON_V82.extended("neon-bf16", "bf16", "bf16"),
+        _NEON_V82,
+        _NEON,
     )
 }
 
 
-def host_architecture() -> str:
-    architecture: str = llvm.get_process_triple().split("-")[0]
-    return {"arm64": "aarch64"}.get(architecture, architecture)
-
-
 @functools.cache
 def supported() -> tuple[InstructionSet, ...]:
-    architecture = host_architecture()
-    features = llvm.get_host_cpu_features() if architecture == "x86_64" else {}
     return tuple(
         isa
         for isa in INSTRUCTION_SETS.values()
-        if isa.architecture == architecture and all(features.get(name) for name in isa.needs)
+        if isa.architecture == host.architecture() and host.features() >= {*isa.needs, *isa.extensions}
     )
 
 
-def choose() -> InstructionSet:
-    """The host's best instruction set, or the one that NETLAP_ISA names."""
+def choose(precision: str = "fp32") -> InstructionSet:
+    """The host's best instruction set for the precision, or the one that NETLAP_ISA names."""
     if not supported():
         raise UnsupportedError(
-            f"there are no CPU kernels for {host_architecture()}; use the device 'reference'"
+            f"there are no CPU kernels for {host.architecture()}; use the device 'reference'"
         )
-    name = os.environ.get("NETLAP_ISA", "").lower() or supported()[0].name
+    name = os.environ.get("NETLAP_ISA", "").lower()
+    if not name:
+        useful = (isa for isa in supported() if precision in isa.serves or not isa.extensions)
+        return next(filter(_permitted, useful))
     if name not in INSTRUCTION_SETS:
         raise UsageError(f"NETLAP_ISA: unknown instruction set {name!r}{nearest(name, INSTRUCTION_SETS)}")
     if INSTRUCTION_SETS[name] not in supported():
         names = ", ".join(isa.name for isa in supported())
         raise UnsupportedError(f"NETLAP_ISA asks for {name}, but this CPU has only {names}")
+    if not _permitted(INSTRUCTION_SETS[name]):
+        raise UnsupportedError(f"NETLAP_ISA asks for {name}, which the operating system does not allow")
     return INSTRUCTION_SETS[name]
+
+
+def _permitted(isa: InstructionSet) -> bool:
+    return not isa.has("amx-tile") or host.allows_amx()

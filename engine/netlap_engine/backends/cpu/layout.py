@@ -6,8 +6,11 @@ their producers can write there.
 """
 
 import math
+from collections.abc import Mapping
 
 from netlap_engine import ops
+from netlap_engine.backends.cpu.elements import FLOAT32, Element
+from netlap_engine.backends.cpu.kernels.stem import MOST_CHANNELS
 from netlap_engine.backends.cpu.packing import as_stored
 from netlap_engine.backends.cpu.views import External, View, channels_last
 from netlap_engine.graph import Graph, Node
@@ -21,6 +24,7 @@ _KEEP_AXES = (
     ops.Concat,
     ops.Identity,
     ops.Pad,
+    ops.Quantize,
     ops.Slice,
     ops.Upsample,
 )
@@ -28,8 +32,13 @@ _WRITE_ANYWHERE = (ops.Activation, ops.Affine, ops.Binary, ops.Softmax, ops.Yolo
 
 
 class Layout:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, left_operand: Element, grids: Mapping[str, ops.Grid]) -> None:
+        """Tensors with one of the `grids` are held as codes. If the arithmetic's `left_operand` is a float
+        type, so are the images on the way to a convolution. All else is float32.
+        """
         self._graph = graph
+        self._operand = left_operand
+        self._grids = grids
         self._read = set(graph.readers())
         self._feeds_images = self._find_image_operands()
         self._orders: dict[str, tuple[int, ...]] = {}  # of the tensors that have a buffer of their own
@@ -82,17 +91,28 @@ class Layout:
         ):
             return external(graph, node.name, is_output=True)
         order = self._orders[node.name] = self._order(node)
+        element = self._element(node)
         if isinstance(node.op, ops.Reshape):  # it is filled through its operand's shape
-            view = View.fresh(shape, order)
+            view = View.fresh(shape, order, element=element)
             if view.reshaped(graph.shape(node.inputs[0])) is None:
                 del self._orders[node.name]
-                return View.fresh(shape, padded=False)
-        return View.fresh(shape, order)
+                return View.fresh(shape, padded=False, element=element)
+        return View.fresh(shape, order, element=element)
+
+    def _element(self, node: Node) -> Element:
+        if node.name in self._grids:
+            return Element("int8" if self._operand.name == "int8" else "uint8", self._grids[node.name])
+        if isinstance(node.op, ops.Reshape):
+            return self.views[node.inputs[0]].element
+        return self._operand if node.name in self._feeds_images and not self._operand.is_integer else FLOAT32
 
     def _order(self, node: Node) -> tuple[int, ...]:
         rank = len(self._graph.shape(node.name))
         if isinstance(node.op, _ON_ROWS):
             return tuple(range(rank))
+        is_picture = rank >= 3 and self._graph.shape(node.name)[-3] <= MOST_CHANNELS
+        if isinstance(node.op, ops.Quantize) and is_picture:  # the stem kernel takes it as it lies
+            return self.views[node.inputs[0]].order
         if isinstance(node.op, _ON_IMAGES) or node.name in self._feeds_images:
             return channels_last(rank)
         alike = [self.views[name] for name in node.inputs if len(self.views[name].shape) == rank]
@@ -112,6 +132,7 @@ class Layout:
                 kept = range(start, start + self._graph.shape(name)[node.op.axis])
                 start = kept.stop
                 movable = name in self._orders and name not in self._homes and name not in reshapes
+                movable = movable and self.views[name].element == whole.element
                 if movable and _fits_inside(self._orders[name], self._orders[node.name], whole, node.op.axis):
                     self._homes[name] = whole.part(node.op.axis, kept)
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from netlap_engine.backends.cpu.isa import InstructionSet
+from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
 from netlap_engine.backends.rounding import ceil_div
 from netlap_engine.topology import Caches
 
@@ -12,10 +13,14 @@ LEAST_TASK = 4096  # elements; a smaller task takes less time than handing it to
 
 @dataclass(frozen=True)
 class Machine:
-    isa: InstructionSet
+    arithmetic: Arithmetic  # that of the precision asked for
     caches: Caches
     threads: int
     winograd_limit: int | None = None  # to save memory, layers with more bytes of weights do without it
+
+    @property
+    def isa(self) -> InstructionSet:
+        return self.arithmetic.isa
 
     def per_task(self, units: int, elements_each: int) -> int:
         """How many of `units` simple, equal pieces of work make a task."""

@@ -1,23 +1,37 @@
 """Weights in the order in which kernels read them. Packing reads a slab of filters at a time."""
 
 from collections.abc import Callable, Hashable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from netlap_engine.backends.cpu.elements import FLOAT32, INT32, Element
 from netlap_engine.backends.cpu.kernels import cook_toom
+from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
 from netlap_engine.backends.cpu.kernels.base import LINE
+from netlap_engine.backends.cpu.kernels.stem import steps_across
 from netlap_engine.backends.cpu.views import Packed, View, channels_last
 from netlap_engine.backends.rounding import ceil_div, round_up
-from netlap_engine.weights import Array, Shape, Weight
+from netlap_engine.ops import Window
+from netlap_engine.weights import Array, Computed, Shape, Weight
+
+Memory = NDArray[Any]
 
 
-def _packed(size: int, key: Hashable, fill: Callable[[Array], None]) -> View:
-    return View.contiguous(Packed(size, (size, key), fill), (size,))
+def _packed(size: int, key: Hashable, fill: Callable[[Memory], None], element: Element = FLOAT32) -> View:
+    """`fill` is given `size` zeroed elements."""
+    key = (size, element.name, key)
+    buffer = Packed(element.words(size), key, lambda words: fill(words.view(element.dtype)[:size]))
+    return View(buffer, (size,), (1,), 0, element)
 
 
-def zeros(size: int) -> View:
-    return _packed(1 << (size + LINE).bit_length(), "zeros", lambda memory: None)
+def zeros(size: int, element: Element = FLOAT32) -> View:
+    def fill(memory: Memory) -> None:
+        if element.zero:  # otherwise its pages need not be touched
+            memory[:] = element.zero
+
+    return _packed(1 << (size + LINE).bit_length(), ("zeros", element.zero), fill, element)
 
 
 def table(words: NDArray[np.int32] | Array) -> View:
@@ -40,6 +54,17 @@ def vector(weight: Weight | None, size: int) -> View:
     return _packed(size + LINE, ("vector", weight.key), fill)
 
 
+def compensation(codes: Weight, zero: int) -> View:
+    """For each filter, minus what it makes of an input that is `zero` throughout. Sums wrap around alike."""
+
+    def fill(memory: Memory) -> None:
+        for start, slab in codes.slabs() if zero else ():
+            sums = slab.reshape(len(slab), -1).sum(1, dtype=np.float64).astype(np.int64)
+            memory[start : start + len(slab)] = (-zero * sums).astype(np.int32)
+
+    return _packed(codes.shape[0] + LINE, ("compensation", codes.key, zero), fill, INT32)
+
+
 def as_stored(weight: Weight, shape: Shape, as_image: bool) -> View:
     order = channels_last(len(shape)) if as_image else tuple(range(len(shape)))
 
@@ -50,56 +75,92 @@ def as_stored(weight: Weight, shape: Shape, as_image: bool) -> View:
     return View(buffer, shape, View.fresh(shape, order, padded=False).strides)
 
 
-def _in_panels(filters: Array, width: int) -> Array:
+def _padded(values: Memory, axis: int, size: int) -> Memory:
+    if values.shape[axis] == size:
+        return values
+    return np.pad(values, [(0, (size - values.shape[axis]) * (each == axis)) for each in range(values.ndim)])
+
+
+def _in_panels(filters: Memory, width: int) -> Memory:
     """(filters, ...) as (panels, width, ...), the last panel filled up with zeros."""
-    if missing := -len(filters) % width:
-        filters = np.concatenate([filters, np.zeros((missing, *filters.shape[1:]), np.float32)])
-    return filters.reshape(-1, width, *filters.shape[1:])
+    return _padded(filters, 0, round_up(len(filters), width)).reshape(-1, width, *filters.shape[1:])
 
 
-def panels(weight: Weight, channels: int, groups: int, width: int) -> View:
-    """[group][panel][tap][channel][filter of the panel], from filters that are (channels, taps)."""
-    filters = weight.shape[0] // groups
-    taps = weight.size // (weight.shape[0] * channels)
+def _in_steps(values: Memory, arithmetic: Arithmetic) -> Memory:
+    """With the weights of one step, which are adjacent along the last axis, as one item."""
+    return np.ascontiguousarray(values).view(f"u{arithmetic.pack * arithmetic.weights.size}")
 
-    def fill(memory: Array) -> None:
-        target = memory.reshape(groups, -1, taps, channels, width)
+
+def panels(
+    weight: Weight, channels: int, groups: int, width: int, arithmetic: Arithmetic, steps: int
+) -> View:
+    """[group][panel][step][filter of the panel][weight of the step], from filters that are (channels, taps).
+
+    The steps go through the taps and, within each, the channels; zeros follow.
+    """
+    filters, element, depth = weight.shape[0] // groups, arithmetic.weights, steps * arithmetic.pack
+
+    def fill(memory: Memory) -> None:
+        target = _in_steps(memory, arithmetic).reshape(groups, -1, steps, width)
         for start, slab in weight.slabs(width if groups == 1 else filters):
-            for index, rows in enumerate(slab.reshape(-1, min(len(slab), filters), channels, taps)):
+            by_tap = element.encoded(slab).reshape(len(slab), channels, -1).transpose(0, 2, 1)
+            in_order = _in_steps(_padded(by_tap.reshape(len(slab), -1), 1, depth), arithmetic)
+            for index, rows in enumerate(in_order.reshape(-1, min(len(slab), filters), steps)):
                 group, first = divmod(start + index * filters, filters)
-                packed = _in_panels(rows, width).transpose(0, 3, 2, 1)
+                packed = _in_panels(rows, width).transpose(0, 2, 1)
                 target[group, first // width :][: len(packed)] = packed
 
-    size = groups * round_up(filters, width) * taps * channels
-    return _packed(size, ("panels", weight.key, channels, groups, width), fill)
+    key = "panels", weight.key, channels, groups, width, arithmetic.pack
+    return _packed(groups * round_up(filters, width) * depth, key, fill, element)
 
 
-def winograd_panels(weight: Weight, scheme: cook_toom.Scheme, width: int) -> View:
-    """[position][panel][channel][filter of the panel], transformed."""
-    filters, channels, taps, _ = weight.shape
+def winograd_panels(weight: Weight, scheme: cook_toom.Scheme, width: int, arithmetic: Arithmetic) -> View:
+    """[position][panel][step of channels][filter of the panel][weight of the step], transformed."""
+    (filters, channels, taps, _), element, pack = weight.shape, arithmetic.weights, arithmetic.pack
     matrix = np.array(scheme.transforms.filter)
     both_ways = np.kron(matrix, matrix).astype(np.float32)
 
-    def fill(memory: Array) -> None:
+    def fill(memory: Memory) -> None:
         target = memory.reshape(len(both_ways), -1)
         for start, slab in weight.slabs(width):
-            by_tap = _in_panels(slab.reshape(-1, channels, taps * taps), width).transpose(0, 2, 1, 3)
-            by_tap = by_tap.reshape(-1, taps * taps)
-            np.matmul(both_ways, by_tap.T, out=target[:, start * channels :][:, : len(by_tap)])
+            by_tap = _in_panels(slab.reshape(-1, channels // pack, pack, taps * taps), width)
+            by_tap = by_tap.transpose(0, 2, 1, 3, 4).reshape(-1, taps * taps)
+            part = target[:, start * channels :][:, : len(by_tap)]
+            if element == FLOAT32:
+                np.matmul(both_ways, by_tap.T, out=part)
+            else:
+                part[:] = element.encoded(both_ways @ by_tap.T)
 
     size = len(both_ways) * round_up(filters, width) * channels
-    return _packed(size, ("winograd", weight.key, scheme, width), fill)
+    return _packed(size, ("winograd", weight.key, scheme, width, pack), fill, element)
 
 
-def rotations(weight: Weight, lanes: int) -> View:
-    """[vector][tap][turn][lane], where lane c of turn t is what channel c gives to the one t further on."""
-    filters, group = weight.shape[:2]
+def rotations(weight: Weight, arithmetic: Arithmetic) -> View:
+    """As `Depthwise` reads them. Lane c of turn t is what channel c gives to the one t further on."""
+    (filters, group, height, width), lanes, pack = weight.shape, arithmetic.lanes, arithmetic.pack
+    steps = ceil_div(height, pack)
 
-    def fill(memory: Array) -> None:
-        values = weight.load().reshape(filters, group, -1)
+    def fill(memory: Memory) -> None:
+        values = _padded(arithmetic.weights.encoded(weight.load()), 2, steps * pack)
         channel, turn = np.indices((filters, group))
         receiver = channel - channel % group + (channel + turn) % group
-        memory[:] = _in_panels(values[receiver, channel % group], lanes).transpose(0, 3, 2, 1).ravel()
+        turned = values[receiver, channel % group].reshape(filters, group, steps, pack, width)
+        memory[:] = _in_panels(turned, lanes).transpose(0, 3, 5, 2, 1, 4).ravel()
 
-    size = ceil_div(filters, lanes) * lanes * (weight.size // filters)
-    return _packed(size, ("rotations", weight.key, lanes), fill)
+    size = round_up(filters, lanes) * group * steps * pack * width
+    return _packed(size, ("rotations", weight.key, lanes, pack), fill, arithmetic.weights)
+
+
+def stem_panels(weight: Weight, window: Window, width: int, arithmetic: Arithmetic) -> View:
+    """`panels` in the order of `Stem.offsets`."""
+    (filters, channels, height, _), pack = weight.shape, arithmetic.pack
+    across, gap = steps_across(window, pack), window.dilation[1] if pack > 1 else 1
+
+    def in_order(values: Array) -> Array:
+        spread = np.zeros((filters, channels, height, across * pack), np.float32)
+        spread[..., : window.kernel[1] * gap : gap] = values
+        return spread.reshape(filters, channels, height, across, pack).transpose(0, 2, 3, 1, 4)
+
+    steps = height * across * channels
+    ordered = Computed((filters, steps * pack), ("stem", pack, gap), in_order, weight)
+    return panels(ordered, steps * pack, 1, width, arithmetic, steps)

@@ -10,6 +10,7 @@ from netlap_engine.backends.base import Program, Request, Settings, Timing
 from netlap_engine.backends.cpu import isa
 from netlap_engine.backends.cpu.budget import lower_within_memory
 from netlap_engine.backends.cpu.executable import Executable
+from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic, arithmetic_for
 from netlap_engine.backends.cpu.machine import Machine
 from netlap_engine.backends.cpu.memory import Memory
 from netlap_engine.backends.cpu.threads.pool import MAX_THREADS, Pool
@@ -21,11 +22,10 @@ from netlap_engine.weights import Array
 
 class CpuProgram(Program):
     def __init__(self, graph: Graph, request: Request, memory: Memory | None = None) -> None:
-        if request.precision != "fp32":
-            raise UnsupportedError(f"the CPU back end computes in fp32 only, not {request.precision}")
         topology = request.common.get("topology") or request.common.setdefault("topology", read_topology())
         threads, cpus = _threads_and_cpus(request, topology)
-        machine = Machine(isa.choose(), topology.caches(cpus), threads)
+        arithmetic = arithmetic_for(isa.choose(request.precision), request.precision)
+        machine = Machine(arithmetic, topology.caches(cpus), threads)
         lowered, needs, machine = lower_within_memory(graph, machine)
         self._memory = memory or Memory()
         self._executable = Executable(lowered.launches, needs, machine, self._memory)
@@ -35,12 +35,16 @@ class CpuProgram(Program):
         self.packed = self._executable.packed
         details: dict[str, str | int] = {
             "isa": machine.isa.name,
+            "arithmetic": _name_of(arithmetic),
             "low_memory": machine.winograd_limit is not None,
             "weight_bytes": needs.weight_bytes,
             "arena_bytes": needs.arena_bytes,
         }
-        description = f"{machine.isa.name} kernels{', low-memory plan' if details['low_memory'] else ''}"
-        self.settings = Settings("cpu", "fp32", description, threads, cpus, details=details)
+        kind = "" if request.precision == "fp32" else f" {details['arithmetic']}"
+        description = (
+            f"{machine.isa.name}{kind} kernels{', low-memory plan' if details['low_memory'] else ''}"
+        )
+        self.settings = Settings("cpu", request.precision, description, threads, cpus, details=details)
         room = min(len(set(cpus or topology.allowed)), topology.quota or threads)
         if "pool" not in request.common:
             request.common["pool"] = Pool(machine.isa, threads, cpus, crowded=threads > room)
@@ -73,6 +77,11 @@ class CpuProgram(Program):
 
     def _execute(self, first: int, stop: int) -> None:
         self._pool.run(self._executable.table, first, stop, *self._executable.scratch)
+
+
+def _name_of(arithmetic: Arithmetic) -> str:
+    on_amx = arithmetic.isa.has("amx-tile") and arithmetic.pack > 1
+    return arithmetic.name.partition("-")[0] + "-amx" if on_amx else arithmetic.name
 
 
 def _threads_and_cpus(request: Request, topology: Topology) -> tuple[int, tuple[int, ...] | None]:

@@ -6,13 +6,15 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
+from netlap_engine.backends.cpu.elements import FLOAT32, Element
 from netlap_engine.backends.cpu.kernels.base import Image, pitch_for
+from netlap_engine.ops import Grid
 from netlap_engine.weights import Array, Shape
 
 
 @dataclass(eq=False)
 class Buffer:
-    """`size` float32 elements in the arena, unless a subclass says otherwise."""
+    """`size` 4-byte words in the arena, unless a subclass says otherwise."""
 
     size: int
 
@@ -39,20 +41,23 @@ class View:
     shape: Shape
     strides: tuple[int, ...]
     offset: int = 0
+    element: Element = FLOAT32
 
     @classmethod
     def contiguous(cls, buffer: Buffer, shape: Shape) -> View:
         return cls(buffer, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
 
     @classmethod
-    def fresh(cls, shape: Shape, order: Sequence[int] | None = None, padded: bool = True) -> View:
+    def fresh(
+        cls, shape: Shape, order: Sequence[int] | None = None, padded: bool = True, element: Element = FLOAT32
+    ) -> View:
         """In a new buffer, with its axes in `order` from outermost to innermost (by default, as listed)."""
         strides, size = [0] * len(shape), 1
         for axis in reversed(range(len(shape)) if order is None else order):
             strides[axis] = size
-            size *= pitch_for(shape[axis]) if padded else shape[axis]
+            size *= pitch_for(shape[axis], element) if padded else shape[axis]
             padded = False  # only the innermost axis, so that pixels and rows stay evenly spaced
-        return cls(Buffer(size), shape, tuple(strides))
+        return cls(Buffer(element.words(size)), shape, tuple(strides), 0, element)
 
     @property
     def size(self) -> int:
@@ -76,12 +81,21 @@ class View:
             channel if channels > 1 else 1,
         )
 
+    def on(self, grid: Grid) -> View:
+        """The same codes, standing for other values."""
+        return replace(self, element=replace(self.element, grid=grid))
+
+    def reserve(self, reach: int) -> None:
+        """Make the buffer long enough for a kernel that reads `reach` elements, some beyond the view."""
+        assert type(self.buffer) is Buffer
+        self.buffer.size = max(self.buffer.size, self.element.words(self.offset + reach))
+
     def sliced(self, ranges: Sequence[range]) -> View:
         offset = self.offset + sum(
             kept.start * stride for kept, stride in zip(ranges, self.strides, strict=True)
         )
         strides = tuple(kept.step * stride for kept, stride in zip(ranges, self.strides, strict=True))
-        return View(self.buffer, tuple(map(len, ranges)), strides, offset)
+        return replace(self, shape=tuple(map(len, ranges)), strides=strides, offset=offset)
 
     def part(self, axis: int, kept: range) -> View:
         return self.sliced([kept if index == axis else range(size) for index, size in enumerate(self.shape)])

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from llvmlite import ir
 
+from netlap_engine.backends.cpu.emit.pointers import Pointer
 from netlap_engine.backends.cpu.emit.values import (
     F32,
     I32,
@@ -18,7 +19,6 @@ from netlap_engine.backends.cpu.emit.values import (
     Index,
     Int,
     Number,
-    Pointer,
     Value,
     Vec,
     as_float32,
@@ -169,19 +169,14 @@ class Code:
             with self.when(self.int(stop) > whole, carry):
                 yield self.int(whole), total - whole
 
-    def vectors(self, width: Count) -> list[tuple[Count, Count]]:
+    def vectors(self, width: Count, lanes: Count = 0) -> list[tuple[Count, Count]]:
         """(offset, lanes in use) of the vectors that cover `width` elements."""
-        return [(offset, min(self.lanes, width - offset)) for offset in range(0, width, self.lanes)]
+        lanes = lanes or self.lanes
+        return [(offset, min(lanes, width - offset)) for offset in range(0, width, lanes)]
 
-    def copy(self, target: Pointer, source: Pointer | None, count: Count, stride: Count = 1) -> None:
-        """Copy `count` elements, `stride` apart in the source; without a source, write zeros."""
-        for position, width in self.chunks(count, 4 * self.lanes if stride == 1 else self.lanes):
-            into = target + position
-            origin = None if source is None else source + position * stride
-            for offset, used in self.vectors(width):
-                (into + offset).store(
-                    self.vec(0) if origin is None else (origin + offset).load(used, stride), used
-                )
+    def places(self, rows: Count, width: Count, pitch: Count) -> list[tuple[Count, Count]]:
+        """The same for a tile, row by row."""
+        return [(row * pitch + offset, used) for row in range(rows) for offset, used in self.vectors(width)]
 
     @contextmanager
     def _counted(self, start: Index, stop: Index, step: Count, carry: list[Carried]) -> Iterator[Int]:

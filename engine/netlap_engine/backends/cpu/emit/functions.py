@@ -4,8 +4,9 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 
+from netlap_engine.backends.cpu.emit.conversions import multiplier
 from netlap_engine.backends.cpu.emit.values import Vec
-from netlap_engine.ops import Activation
+from netlap_engine.ops import Activation, Grid, Quantize
 
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 _LN2_HIGH = 0.693359375  # few enough bits that its products with exponents are exact
@@ -160,10 +161,18 @@ ACTIVATIONS: dict[str, Callable[[Vec, float, float], Vec]] = {
 CHEAP = frozenset({"affine", "relu", "leaky", "clip", "ramp", "abs", "hard_sigmoid", "hard_swish"})
 
 
-def activate(activation: Activation | None, values: Sequence[Vec]) -> Iterator[Vec]:
+def _on_grid(x: Vec, grid: Grid) -> Vec:
+    steps = (x * multiplier(grid)).clamp(grid.low - grid.zero, grid.high - grid.zero)
+    return (steps + _ROUNDER - _ROUNDER) * (1 / grid.scale)
+
+
+def activate(activation: Activation | Quantize | None, values: Sequence[Vec]) -> Iterator[Vec]:
     """Emits each result only when it is asked for, so that it can be stored before the next is made."""
     if activation is None:
         yield from values
+        return
+    if isinstance(activation, Quantize):
+        yield from (_on_grid(value, activation.grid) for value in values)
         return
 
     def function(x: Vec) -> Vec:

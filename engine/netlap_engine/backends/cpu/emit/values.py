@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from llvmlite import ir
@@ -11,7 +11,9 @@ from llvmlite import ir
 if TYPE_CHECKING:
     from netlap_engine.backends.cpu.emit.code import Code
 
-I1, I32, I64, F32, POINTER = ir.IntType(1), ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.PointerType()
+I8, I16, I32, I64 = map(ir.IntType, (8, 16, 32, 64))
+F16, F32, POINTER = ir.HalfType(), ir.FloatType(), ir.PointerType()
+BF16 = type("BFloatType", (ir.Type,), {"_to_string": lambda self: "bfloat"})()  # llvmlite has none
 
 Index: TypeAlias = "Int | int"
 Number: TypeAlias = "Vec | float"
@@ -37,9 +39,6 @@ class Flag(Value):
 
     def pick_int(self, yes: Index, no: Index) -> Int:
         return Int(self.code, self.code.builder.select(self.ir, self.code.int(yes).ir, self.code.int(no).ir))
-
-    def pick_pointer(self, yes: Pointer, no: Pointer) -> Pointer:
-        return Pointer(self.code, self.code.builder.select(self.ir, yes.ir, no.ir))
 
     def pick(self, yes: Number, no: Number) -> Vec:
         return Vec(self.code, self.code.builder.select(self.ir, self.code.vec(yes).ir, self.code.vec(no).ir))
@@ -187,6 +186,9 @@ class Vec(Value):
     def lane(self, index: int) -> Vec:
         return self.shuffle([index] * self.code.lanes)
 
+    def to_bits(self) -> Bits:
+        return Bits(self.code, self.ir)
+
     def on_bits(self, *steps: tuple[str, int], as_number: bool = False) -> Vec:
         """Integer operations on each lane's bits; the outcome is new bits or, `as_number`, an integer."""
         builder, integers = self.code.builder, ir.VectorType(I32, self.code.lanes)
@@ -196,56 +198,80 @@ class Vec(Value):
         return Vec(self.code, (builder.sitofp if as_number else builder.bitcast)(bits, self.ir.type))
 
 
-class Pointer(Value):
-    """An address, which counts in 4-byte elements. Nothing is assumed of its alignment.
+class Bits(Value):
+    """A vector of any type and length: what lies in memory, and what dot-product instructions take."""
 
-    A load or store of `width` lanes touches exactly those elements, so tails need no padding.
-    """
+    @classmethod
+    def of(cls, code: Code, scalar: Any, count: int, value: int) -> Bits:
+        return cls(code, ir.Constant(ir.VectorType(scalar, count), [value] * count if value else None))
 
-    def __add__(self, elements: Index) -> Pointer:
-        if elements == 0:
-            return self
-        return Pointer(
-            self.code, self.code.builder.gep(self.ir, [self.code.int(elements).ir], source_etype=F32)
+    @classmethod
+    def joined(cls, parts: Sequence[Bits]) -> Bits:
+        """One after another; their number is a power of two."""
+        if len(parts) == 1:
+            return parts[0]
+        a, b = cls.joined(parts[: len(parts) // 2]), cls.joined(parts[len(parts) // 2 :])
+        return cls(a.code, a.code.shuffle(a.ir, b.ir, range(2 * a.count)))
+
+    @classmethod
+    def interleaved(cls, parts: Sequence[Bits | None]) -> Bits:
+        """Lane 0 of each part, then lane 1 of each, and so on. A missing part, never the first, is zeros."""
+        first = parts[0]
+        assert first is not None
+        whole = cls.joined([first.filled(0) if part is None else part for part in parts])
+        return whole.shuffle(
+            [p * first.count + lane for lane in range(first.count) for p in range(len(parts))]
         )
 
-    def load(self, width: int | None = None, stride: int = 1, fill: float = 0.0) -> Vec:
-        code, builder = self.code, self.code.builder
-        width = code.lanes if width is None else min(width, code.lanes)
-        if stride == 1:
-            vector = builder.load(self.ir, align=4, typ=ir.VectorType(F32, width))
-            if width < code.lanes:
-                filler = ir.Constant(vector.type, [fill] * width)
-                vector = code.shuffle(vector, filler, [min(lane, width) for lane in range(code.lanes)])
-            return Vec(code, vector)
-        if stride == 0 and width == code.lanes:
-            return self.broadcast()
-        vector = code.vec(fill).ir
-        for lane in range(width):
-            scalar = builder.load((self + lane * stride).ir, align=4, typ=F32)
-            vector = builder.insert_element(vector, scalar, I32(lane))
-        return Vec(code, vector)
+    @property
+    def count(self) -> int:
+        return int(self.ir.type.count)
 
-    def broadcast(self) -> Vec:
-        return self.code.splat(self.code.builder.load(self.ir, align=4, typ=F32))
+    @property
+    def scalar(self) -> Any:
+        return self.ir.type.element
 
-    def store(self, value: Vec, width: int | None = None, stride: int = 1) -> None:
-        code, builder = self.code, self.code.builder
-        width = code.lanes if width is None else min(width, code.lanes)
-        if stride == 1:
-            kept = value.ir if width == code.lanes else code.shuffle(value.ir, value.ir, range(width))
-            builder.store(kept, self.ir, align=4)
-            return
-        for lane in range(width):
-            builder.store(builder.extract_element(value.ir, I32(lane)), (self + lane * stride).ir, align=4)
+    def filled(self, value: int) -> Bits:
+        return Bits.of(self.code, self.scalar, self.count, value)
 
-    def load_int32(self) -> Int:
-        builder = self.code.builder
-        return Int(self.code, builder.sext(builder.load(self.ir, align=4, typ=I32), I64))
+    def viewed(self, scalar: Any) -> Bits:
+        """The same bits as lanes of another type."""
+        vector = ir.VectorType(scalar, self.count * _bits_in(self.scalar) // _bits_in(scalar))
+        return Bits(self.code, self.code.builder.bitcast(self.ir, vector))
 
-    def prefetch(self, *, write: bool = False, level: int = 1) -> None:
-        """Ask for this address's cache line; any address is harmless."""
-        self.code.call("llvm.prefetch.p0", ir.VoidType(), self.ir, I32(int(write)), I32(4 - level), I32(1))
+    def converted(self, operation: str, scalar: Any) -> Bits:
+        vector = ir.VectorType(scalar, self.count)
+        return Bits(self.code, getattr(self.code.builder, operation)(self.ir, vector))
+
+    def shuffle(self, lanes: Iterable[int]) -> Bits:
+        """Lane `count` is a zero."""
+        return Bits(self.code, self.code.shuffle(self.ir, self.filled(0).ir, lanes))
+
+    def resized(self, count: int) -> Bits:
+        """Cut short, or filled up with zeros."""
+        return self if count == self.count else self.shuffle(min(lane, self.count) for lane in range(count))
+
+    def apply(self, operation: str, other: Bits | int) -> Bits:
+        other = other if isinstance(other, Bits) else self.filled(other)
+        return Bits(self.code, getattr(self.code.builder, operation)(self.ir, other.ir))
+
+    def __add__(self, other: Bits) -> Bits:
+        return self.apply("add" if isinstance(self.scalar, ir.IntType) else "fadd", other)
+
+    def instruction(self, name: str, *operands: Bits) -> Bits:
+        """One of LLVM's intrinsics, whose result has the type of this."""
+        return Bits(self.code, self.code.call(f"llvm.{name}", self.ir.type, *(each.ir for each in operands)))
+
+    def intrinsic(self, name: str, *others: Bits) -> Bits:
+        """One that LLVM has for every type."""
+        return self.instruction(f"{name}.v{self.count}{self.scalar.intrinsic_name}", self, *others)
+
+    def to_vec(self) -> Vec:
+        return Vec(self.code, self.viewed(F32).ir)
+
+
+def _bits_in(scalar: Any) -> int:
+    return int(scalar.width) if isinstance(scalar, ir.IntType) else 32 if scalar == F32 else 16
 
 
 def dot(indices: Sequence[Index], strides: Sequence[int]) -> Index:

@@ -53,6 +53,11 @@ class Scheme:
         return (self.side - 1) * self.stride + self.taps
 
     @property
+    def points(self) -> int:
+        """The size of its largest unstrided transform."""
+        return self.side + -(-self.taps // self.stride) - 1
+
+    @property
     def transforms(self) -> Transforms:
         return _transforms(self)
 

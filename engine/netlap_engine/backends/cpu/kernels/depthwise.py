@@ -5,14 +5,19 @@ each turn t below g, one sum collects what c gives to channel (c + t) mod g; at 
 rotated by t within its groups and they are added. The inner loop thus has no shuffle and no idle lane.
 Depthwise convolution is g = 1.
 
-Weights are [vector of channels][ky][kx][turn][lane].
+Weights are [vector of channels][step of ky][kx][turn][lane][ky of the step]: an arithmetic that packs
+several products into a step takes them from the pixels above one another.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from netlap_engine.backends.cpu.emit.code import Code
-from netlap_engine.backends.cpu.emit.values import Int, Pointer, Vec
-from netlap_engine.backends.cpu.kernels.base import Finish, Image, Kernel
+from netlap_engine.backends.cpu.emit.pointers import Pointer
+from netlap_engine.backends.cpu.emit.values import Bits, Int
+from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
+from netlap_engine.backends.cpu.kernels.base import Image, Kernel
+from netlap_engine.backends.cpu.kernels.finish import ENDS, Finish, biases, label
 from netlap_engine.backends.rounding import ceil_div
 from netlap_engine.ops import Window
 
@@ -26,8 +31,11 @@ def valid_taps(corner: Int, extent: int, taps: int, dilation: int) -> tuple[Int,
 
 @dataclass(frozen=True)
 class Depthwise(Kernel):
-    ARGUMENTS = ("source", "weights", "bias", "residual", "output")
+    """`zeros` is a row of the source's zeros. Only integer sums, which count the padding too, read it."""
 
+    ARGUMENTS = ("source", "zeros", "weights", *ENDS)
+
+    arithmetic: Arithmetic
     source: Image
     window: Window
     output: Image
@@ -40,7 +48,7 @@ class Depthwise(Kernel):
     @property
     def name(self) -> str:
         kind = "depthwise" if self.group == 1 else f"groups_of_{self.group}"
-        return f"{kind}_{self.pixels}{self.finish.suffix}"
+        return label(f"{kind}_{self.pixels}", self.arithmetic, self.finish)
 
     @property
     def _grid(self) -> tuple[int, int]:
@@ -56,7 +64,9 @@ class Depthwise(Kernel):
         with code.loop(top, (top + self.band).at_most(self.output.height)) as y:
             for first, stop, pixels, reach in self._runs():
                 with code.loop(first, stop, pixels) as x:
-                    for channel, width in code.chunks(channels, code.lanes, block, block + self.channels):
+                    for channel, width in code.chunks(
+                        channels, self.arithmetic.lanes, block, block + self.channels
+                    ):
                         self._tile(code, at, (y, x, channel), pixels, reach, width)
 
     def _runs(self) -> list[tuple[int, int, int, range]]:
@@ -83,30 +93,53 @@ class Depthwise(Kernel):
         reach: range,
         width: int,
     ) -> None:
-        (y, x, channel), source, window, group = position, self.source, self.window, self.group
+        (y, x, channel), window, group, arithmetic = position, self.window, self.group, self.arithmetic
         top, left = y * window.stride[0] - window.pads[0], x * window.stride[1] - window.pads[1]
-        sums = [(at["bias"] + channel).load(), *[code.vec(0)] * (group - 1)] * pixels
-        first, stop = valid_taps(top, source.height, window.kernel[0], window.dilation[0])
-        with code.loop(first, stop, 1, sums) as ky:
-            line = at["source"] + (source.offset(top + ky * window.dilation[0], left) + channel)
-            weights = at["weights"] + (channel * window.taps + ky * (window.kernel[1] * code.lanes)) * group
-            for kx in range(window.kernel[1]):
-                columns = {
-                    pixel: pixel * window.stride[1] + kx * window.dilation[1] for pixel in range(pixels)
-                }
-                inputs = {p: (line + c * source.pixel).load(width) for p, c in columns.items() if c in reach}
-                for turn in range(group):
-                    weight = (weights + (kx * group + turn) * code.lanes).load()
-                    for pixel, value in inputs.items():
-                        sums[pixel * group + turn] = value.fma(weight, sums[pixel * group + turn])
-        results = [self._gathered(sums[pixel * group : (pixel + 1) * group]) for pixel in range(pixels)]
-        target = at["output"] + (self.output.offset(y, x) + channel)
-        residual = self.finish.residual_at(at, y * self.output.width + x, channel)
-        self.finish.store(code, results, width, target, self.output.pixel, residual)
+        vector = arithmetic.lanes * arithmetic.pack
+        steps = ceil_div(window.kernel[0], arithmetic.pack)
+        weights = at["weights"] + channel * (steps * window.kernel[1] * group * arithmetic.pack)
+        with arithmetic.summing(code, pixels, width, lambda: biases(at, pixels, channel, width)) as totals:
+            sums = [each for total in totals for each in (total, *[total.filled(0)] * (group - 1))]
+            for step, rows in self._rows(code, at, top, sums):
+                lines = [row + (left * self.source.pixel + channel) for row in rows]
+                first = weights + step * (window.kernel[1] * group * vector)
+                for kx in range(window.kernel[1]):
+                    columns = [pixel * window.stride[1] + kx * window.dilation[1] for pixel in range(pixels)]
+                    inputs = [self._column(lines, column, column in reach, width) for column in columns]
+                    for turn in range(group):
+                        weight = arithmetic.right(first + (kx * group + turn) * vector)
+                        for index, value in zip(range(turn, len(sums), group), inputs, strict=True):
+                            if value is not None:
+                                sums[index] = arithmetic.add_product(value, weight, sums[index])
+            totals[:] = [self._gathered(sums[pixel * group : (pixel + 1) * group]) for pixel in range(pixels)]
+        values = arithmetic.values(totals, width, at, channel)
+        self.finish.store(at, values, y * self.output.width + x, channel, width)
 
-    def _gathered(self, turns: list[Vec]) -> Vec:
+    def _rows(
+        self, code: Code, at: dict[str, Pointer], top: Int, sums: list[Bits]
+    ) -> Iterator[tuple[Int, list[Pointer]]]:
+        """Visit each step down the window, with the input rows that it multiplies."""
+        source, taps, dilation = self.source, self.window.kernel[0], self.window.dilation[0]
+        if not self.arithmetic.totals.is_integer:
+            with code.loop(*valid_taps(top, source.height, taps, dilation), 1, sums) as ky:
+                yield ky, [at["source"] + (top + ky * dilation) * source.row]
+            return
+        for ky, count in code.chunks(taps, self.arithmetic.pack, carry=sums):
+            ys = [top + (ky + row) * dilation for row in range(count)]
+            rows = [(at["source"] + y * source.row).if_else(y.within(source.height), at["zeros"]) for y in ys]
+            yield ky // self.arithmetic.pack, rows
+
+    def _column(self, lines: list[Pointer], column: int, exists: bool, width: int) -> Bits | None:
+        arithmetic = self.arithmetic
+        if exists:
+            return arithmetic.across([line + column * self.source.pixel for line in lines], width)
+        if not (arithmetic.totals.is_integer and lines[0].element.zero):
+            return None
+        return lines[0].to(arithmetic.operand(lines[0].element)).zeros(arithmetic.lanes * arithmetic.pack)
+
+    def _gathered(self, turns: list[Bits]) -> Bits:
         total, group = turns[0], self.group
         for turn in range(1, group):
-            lanes = range(total.code.lanes)
+            lanes = range(total.count)
             total += turns[turn].shuffle([lane - lane % group + (lane - turn) % group for lane in lanes])
         return total

@@ -7,9 +7,13 @@ into scratch, which costs one vector copy for as many multiply-adds as there are
 import math
 from dataclasses import dataclass
 
+from netlap_engine.backends.cpu.elements import FLOAT32
 from netlap_engine.backends.cpu.emit.code import Code
-from netlap_engine.backends.cpu.emit.values import Index, Int, Pointer, dot
-from netlap_engine.backends.cpu.kernels.base import LINE, Finish, Image, Kernel, pitch_for
+from netlap_engine.backends.cpu.emit.pointers import Pointer
+from netlap_engine.backends.cpu.emit.values import Bits, Index, Int, dot
+from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
+from netlap_engine.backends.cpu.kernels.base import Image, Kernel, pitch_for
+from netlap_engine.backends.cpu.kernels.finish import ENDS, Finish, biases, label
 from netlap_engine.backends.cpu.kernels.tile import UNROLL, Prefetch, Tile, multiply
 from netlap_engine.backends.rounding import ceil_div
 from netlap_engine.ops import Window
@@ -23,20 +27,38 @@ class Gather:
     window: Window
     output_width: int
 
-    def emit(self, code: Code, image: Pointer, target: Pointer, pitch: int, first: Int, stop: Int) -> None:
+    def emit(self, code: Code, image: Pointer, pixel: Int, row: Pointer, length: int) -> None:
+        """One row, filled up with zeros to `length`."""
         source, window = self.source, self.window
-        with code.loop(first, stop) as pixel:
-            top = pixel // self.output_width * window.stride[0] - window.pads[0]
-            left = pixel % self.output_width * window.stride[1] - window.pads[1]
-            with code.loop(0, window.kernel[0]) as ky, code.loop(0, window.kernel[1]) as kx:
-                y, x = top + ky * window.dilation[0], left + kx * window.dilation[1]
-                into = target + ((pixel - first) * pitch + (ky * window.kernel[1] + kx) * source.channels)
-                inside = y.within(source.height) & x.within(source.width)
-                with code.when(inside):
-                    code.copy(into, image + source.offset(y, x), source.channels, source.channel)
-                if any(window.pads):
-                    with code.when(~inside):
-                        code.copy(into, None, source.channels)
+        top = pixel // self.output_width * window.stride[0] - window.pads[0]
+        left = pixel % self.output_width * window.stride[1] - window.pads[1]
+        run, depth = window.kernel[1] * source.channels, window.taps * source.channels
+        (row + depth).copy_from(None, length - depth)
+        if (
+            window.kernel[1] == 1
+            or window.dilation[1] * source.pixel != source.channels
+            or source.channel != 1
+        ):
+            self._tap_by_tap(code, image, top, left, row)
+            return
+        rows, columns = max(0, source.height - window.span[0] + 1), max(0, source.width - window.span[1] + 1)
+        inside = top.within(rows) & left.within(columns)
+        with code.when(inside), code.loop(0, window.kernel[0]) as ky:  # a row of taps is one run in memory
+            (row + ky * run).copy_from(image + source.offset(top + ky * window.dilation[0], left), run)
+        with code.when(~inside):
+            self._tap_by_tap(code, image, top, left, row)
+
+    def _tap_by_tap(self, code: Code, image: Pointer, top: Int, left: Int, row: Pointer) -> None:
+        source, window = self.source, self.window
+        with code.loop(0, window.kernel[0]) as ky, code.loop(0, window.kernel[1]) as kx:
+            y, x = top + ky * window.dilation[0], left + kx * window.dilation[1]
+            into = row + (ky * window.kernel[1] + kx) * source.channels
+            inside = y.within(source.height) & x.within(source.width)
+            with code.when(inside):
+                into.copy_from(image + source.offset(y, x), source.channels, source.channel)
+            if any(window.pads):
+                with code.when(~inside):
+                    into.copy_from(None, source.channels)
 
 
 @dataclass(frozen=True)
@@ -47,7 +69,7 @@ class Batch:
     a: int
     b: int
     output: int
-    channel: int = 0  # for the bias and the residual
+    channel: int = 0  # for the other ENDS
 
 
 @dataclass(frozen=True)
@@ -59,24 +81,36 @@ class Blocking:
     columns: int
     depth: int
     fetches_rows: bool = False  # worth it when the left matrix is too large to be in cache already
+    waits_in_output: bool = False  # where a float32 output holds the totals between passes; else in scratch
+
+
+@dataclass(frozen=True)
+class Block:
+    """One task's part of the result, and where the left matrix's row `top` is."""
+
+    top: Int
+    bottom: Int
+    left: Int
+    right: Int
+    a: Pointer
 
 
 @dataclass(frozen=True)
 class Gemm(Kernel):
-    """output (rows x columns) = finish(bias + a (rows x depth) b (depth x columns)).
+    """output (rows x columns) = finish(bias + a (rows x depth) b (depth x columns)), with `depth` in steps.
 
-    `b` and `bias` are read in whole vectors, so they must be padded to them.
+    `b` is read in whole vectors, so it must be padded to them.
     """
 
-    ARGUMENTS = ("a", "b", "bias", "residual", "output")
+    ARGUMENTS = ("a", "b", *ENDS)
 
+    arithmetic: Arithmetic
     rows: int
     columns: int
     depth: int
     a: int | Gather  # the pitch of its rows, or how to make them
     b_pitch: int  # from one k to the next
     b_panel: int  # from one panel to the next
-    output_pitch: int
     blocking: Blocking
     finish: Finish
     batches: tuple[Batch, ...] = ()
@@ -84,7 +118,7 @@ class Gemm(Kernel):
     @property
     def name(self) -> str:
         kind = "gather_gemm" if isinstance(self.a, Gather) else "gemm"
-        return f"{kind}_{self.blocking.tile}{self.finish.suffix}"
+        return label(f"{kind}_{self.blocking.tile}", self.arithmetic, self.finish)
 
     @property
     def _grid(self) -> list[int]:
@@ -98,47 +132,58 @@ class Gemm(Kernel):
 
     @property
     def _a_pitch(self) -> int:
-        return pitch_for(self.depth) if isinstance(self.a, Gather) else self.a
-
-    @property
-    def scratch(self) -> int:
-        return self.blocking.rows * self._a_pitch if isinstance(self.a, Gather) else 0
-
-    def emit(self, code: Code, at: dict[str, Pointer], task: Int) -> None:
-        blocking, tile = self.blocking, self.blocking.tile
-        row_block, *batch, column_block = task.digits(self._grid)
-        at = self._of_batch(at, batch)
-        top, left = row_block * blocking.rows, column_block * blocking.columns
-        bottom, right = (top + blocking.rows).at_most(self.rows), left + blocking.columns
-        if isinstance(self.a, Gather):
-            self.a.emit(code, at["a"], at["scratch"], self._a_pitch, top, bottom)
-            a = at["scratch"]
-        else:
-            a = at["a"] + top * self.a
-        tiles = ceil_div(min(blocking.rows, self.rows), tile.rows)
-
-        with code.loop(0, self.depth, blocking.depth) as k:
-            depth = self.depth if self._in_one_pass else (self.depth - k).at_most(blocking.depth)
-            for column, width in code.chunks(self.columns, tile.columns, left, right):
-                panel = self._panel(at["b"], column, k)
-                upcoming = self._next_panel(at["b"], column, k, left, right.at_most(self.columns))
-                for row, height in code.chunks(self.rows, tile.rows, top, bottom):
-                    rows = a + ((row - top) * self._a_pitch + k)
-                    prefetches = [
-                        Prefetch.share(upcoming, tile, tiles, (row - top) // tile.rows, depth),
-                        *self._next_rows(rows, k, (column - left) // tile.columns),
-                    ]
-                    self._tile(code, at, (row, column, k), (height, width, depth), rows, panel, prefetches)
+        gathered = pitch_for(self.depth * self.arithmetic.pack, self.arithmetic.inputs)
+        return gathered if isinstance(self.a, Gather) else self.a
 
     @property
     def _in_one_pass(self) -> bool:
         return self.blocking.depth >= self.depth
 
+    @property
+    def _waiting_words(self) -> int:
+        waits = not self._in_one_pass and not self.blocking.waits_in_output
+        return self.blocking.rows * pitch_for(self.blocking.columns) if waits else 0
+
+    @property
+    def scratch(self) -> int:
+        gathered = self.blocking.rows * self._a_pitch if isinstance(self.a, Gather) else 0
+        return self._waiting_words + self.arithmetic.inputs.words(gathered)
+
+    def emit(self, code: Code, at: dict[str, Pointer], task: Int) -> None:
+        blocking = self.blocking
+        row_block, *batch, column_block = task.digits(self._grid)
+        at = self._of_batch(at, batch)
+        top, left = row_block * blocking.rows, column_block * blocking.columns
+        bottom, right = (top + blocking.rows).at_most(self.rows), left + blocking.columns
+        if isinstance(self.a, Gather):
+            a = (at["scratch"] + self._waiting_words).to(self.arithmetic.operand(at["a"].element))
+            with code.loop(top, bottom) as pixel:
+                row = a + (pixel - top) * self._a_pitch
+                self.a.emit(code, at["a"], pixel, row, self.depth * self.arithmetic.pack)
+        else:
+            a = at["a"] + top * self.a
+        self._multiply(code, at, Block(top, bottom, left, right, a))
+
+    def _multiply(self, code: Code, at: dict[str, Pointer], block: Block) -> None:
+        blocking, tile, pack = self.blocking, self.blocking.tile, self.arithmetic.pack
+        tiles = ceil_div(min(blocking.rows, self.rows), tile.rows)
+        with code.loop(0, self.depth, blocking.depth) as k:
+            depth = self.depth if self._in_one_pass else (self.depth - k).at_most(blocking.depth)
+            for column, width in code.chunks(self.columns, tile.columns, block.left, block.right):
+                upcoming = self._next_panel(at["b"], column, k, block.left, block.right.at_most(self.columns))
+                for row, height in code.chunks(self.rows, tile.rows, block.top, block.bottom):
+                    rows = block.a + ((row - block.top) * self._a_pitch + k * pack)
+                    turn = (row - block.top) // tile.rows
+                    prefetches = [
+                        Prefetch.share(upcoming, tile.columns * pack, tiles, turn, depth),
+                        *self._next_rows(rows, k, (column - block.left) // tile.columns),
+                    ]
+                    self._tile(code, at, block, (row, column, k), (height, width, depth), rows, prefetches)
+
     def _of_batch(self, at: dict[str, Pointer], batch: list[Int]) -> dict[str, Pointer]:
         moved = dict(at)
         for name in self.ARGUMENTS:
-            field = "channel" if name in ("bias", "residual") else name
-            moved[name] += dot(batch, [getattr(axis, field) for axis in self.batches])
+            moved[name] += dot(batch, [getattr(axis, name, axis.channel) for axis in self.batches])
         return moved
 
     def _panel(self, b: Pointer, column: Int, k: Index) -> Pointer:
@@ -150,67 +195,71 @@ class Gemm(Kernel):
         if self._in_one_pass:
             return self._panel(b, beside, 0)
         deeper = k + self.blocking.depth
-        wrapped = (deeper < self.depth).pick_pointer(self._panel(b, left, deeper), self._panel(b, beside, 0))
-        return (beside < right).pick_pointer(self._panel(b, beside, k), wrapped)
+        wrapped = self._panel(b, left, deeper).if_else(deeper < self.depth, self._panel(b, beside, 0))
+        return self._panel(b, beside, k).if_else(beside < right, wrapped)
 
     def _next_rows(self, rows: Pointer, k: Int, panel: Int) -> list[Prefetch]:
         """While a tile meets each panel, it fetches a few of the rows in its place in the next block."""
         if isinstance(self.a, Gather) or not self.blocking.fetches_rows:
             return []
-        blocking, tile = self.blocking, self.blocking.tile
+        blocking, tile, pack = self.blocking, self.blocking.tile, self.arithmetic.pack
         count = ceil_div(tile.rows, ceil_div(min(blocking.columns, self.columns), tile.columns))
-        jump = (k + blocking.depth < self.depth).pick_int(blocking.depth, blocking.rows * self.a - k)
+        goes_deeper = k + blocking.depth < self.depth
+        jump = goes_deeper.pick_int(blocking.depth * pack, blocking.rows * self.a - k * pack)
         first = rows + (jump + (panel * count).at_most(tile.rows - count) * self.a)
-        return [Prefetch(first + row * self.a, 1) for row in range(count)]
+        return [Prefetch(first + row * self.a, pack) for row in range(count)]
 
     def _tile(
         self,
         code: Code,
         at: dict[str, Pointer],
+        block: Block,
         position: tuple[Int, Int, Int],
         size: tuple[int, int, Index],
         a: Pointer,
-        panel: Pointer,
         prefetches: list[Prefetch],
     ) -> None:
-        """One tile over one block of depth. Between blocks, the sums wait in the output."""
-        (row, column, k), (height, width, depth) = position, size
-        output = at["output"] + (row * self.output_pitch + column)
-        residual = self.finish.residual_at(at, row, column)
-        places = [
-            (r * self.output_pitch + offset, used)
-            for r in range(height)
-            for offset, used in code.vectors(width)
-        ]
+        """One tile over one block of depth."""
+        (row, column, k), (height, width, depth), arithmetic = position, size, self.arithmetic
+        if self.blocking.waits_in_output:
+            assert at["output"].element == arithmetic.totals == FLOAT32
+            waiting, pitch = self.finish.output_at(at, row, column), self.finish.pitch
+        else:
+            pitch = pitch_for(self.blocking.columns)
+            waiting = at["scratch"].to(arithmetic.totals) + ((row - block.top) * pitch + column - block.left)
+        places = code.places(height, width, pitch)
 
-        sums = [(at["bias"] + column + offset).load() for offset, _ in code.vectors(width)] * height
-        if not self._in_one_pass:
-            with code.when(k > 0, sums):
-                sums[:] = [(output + place).load(used) for place, used in places]
-        for r in range(height):  # so that the end of the tile does not wait for memory
-            for offset in range(0, width, LINE):
-                (output + (r * self.output_pitch + offset)).prefetch()
-                if self.finish.residual_pitch is not None:
-                    (residual + (r * self.finish.residual_pitch + offset)).prefetch()
+        def start() -> list[Bits]:
+            totals = biases(at, height, column, width)
+            if not self._in_one_pass:
+                with code.when(k > 0, totals):
+                    totals[:] = [
+                        (waiting + place).load_bits(used).resized(code.lanes) for place, used in places
+                    ]
+            return totals
 
-        multiply(
-            code,
-            sums,
-            rows=height,
-            a=a,
-            a_pitch=self._a_pitch,
-            b=panel,
-            b_pitch=self.b_pitch,
-            depth=depth,
-            ragged=self.depth % UNROLL > 0,
-            prefetches=prefetches,
-        )
+        with arithmetic.summing(code, height, width, start) as sums:
+            self.finish.prefetch(at, row, column, height, width)  # so that the tile's end does not wait
+            multiply(
+                code,
+                arithmetic,
+                sums,
+                rows=height,
+                a=a,
+                a_pitch=self._a_pitch,
+                b=self._panel(at["b"], column, k),
+                b_pitch=self.b_pitch,
+                depth=depth,
+                ragged=self.depth % UNROLL > 0,
+                prefetches=prefetches,
+            )
 
         if self._in_one_pass:
-            self.finish.store(code, sums, width, output, self.output_pitch, residual)
+            self.finish.store(at, arithmetic.values(sums, width, at, column), row, column, width)
             return
         unfinished = k + depth < self.depth
         with code.when(unfinished):
-            Finish().store(code, sums, width, output, self.output_pitch, residual)
+            for total, (place, used) in zip(sums, places, strict=True):
+                (waiting + place).store_bits(total, used)
         with code.when(~unfinished):
-            self.finish.store(code, sums, width, output, self.output_pitch, residual)
+            self.finish.store(at, arithmetic.values(sums, width, at, column), row, column, width)

@@ -1,10 +1,13 @@
 """Kernels that make each output pixel from a few input pixels, channel by channel: pooling and resizing."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from netlap_engine.backends.cpu.emit.code import Code
-from netlap_engine.backends.cpu.emit.values import Int, Pointer, Vec
+from netlap_engine.backends.cpu.emit.code import Carried, Code
+from netlap_engine.backends.cpu.emit.pointers import Pointer
+from netlap_engine.backends.cpu.emit.values import Int, Vec
 from netlap_engine.backends.cpu.kernels.base import Image, Kernel
 from netlap_engine.backends.cpu.kernels.depthwise import valid_taps
 from netlap_engine.backends.rounding import ceil_div
@@ -28,11 +31,12 @@ class PerPixel(Kernel):
         first, output = task * self.per_task, self.output
         with code.loop(first, (first + self.per_task).at_most(output.height * output.width)) as pixel:
             y, x = pixel.digits((output.height, output.width))
-            for channel, width in code.chunks(output.channels, VECTORS_AT_ONCE * code.lanes):
-                values = self.compute(code, at, at["source"] + channel, y, x, width)
-                target = at["output"] + (output.offset(y, x) + channel)
-                for value, (offset, used) in zip(values, code.vectors(width), strict=True):
-                    (target + offset).store(value, used)
+            self.emit_pixel(code, at, y, x, at["output"] + output.offset(y, x))
+
+    def emit_pixel(self, code: Code, at: dict[str, Pointer], y: Int, x: Int, target: Pointer) -> None:
+        for channel, width in code.chunks(self.output.channels, VECTORS_AT_ONCE * code.lanes):
+            values = self.compute(code, at, at["source"] + channel, y, x, width)
+            (target + channel).store_each(values, code.vectors(width))
 
     @abstractmethod
     def compute(
@@ -55,24 +59,54 @@ class Pooling(PerPixel):
     def name(self) -> str:
         return f"{self.op.kind}_pool"
 
+    def emit_pixel(self, code: Code, at: dict[str, Pointer], y: Int, x: Int, target: Pointer) -> None:
+        """The largest of some codes is one of them, so they are compared as they are, four times as many."""
+        element = target.element
+        if not (self.op.kind == "max" and element.grid and at["source"].element == element):
+            super().emit_pixel(code, at, y, x, target)
+            return
+        larger, lanes = "umax" if code.isa.is_x86 else "smax", 4 * code.lanes
+        for channel, width in code.chunks(self.output.channels, VECTORS_AT_ONCE * lanes):
+            vectors = code.vectors(width, lanes)
+            largest = [target.zeros(lanes).filled(element.stored(element.grid.low))] * len(vectors)
+            with self._taps(code, at["source"] + channel, y, x, largest) as (tap, _):
+                codes = [(tap + offset).load_bits(used).resized(lanes) for offset, used in vectors]
+                largest[:] = [new.intrinsic(larger, old) for new, old in zip(codes, largest, strict=True)]
+            for bits, (offset, used) in zip(largest, vectors, strict=True):
+                (target + (channel + offset)).store_bits(bits, used)
+
     def compute(
         self, code: Code, at: dict[str, Pointer], image: Pointer, y: Int, x: Int, width: int
     ) -> list[Vec]:
-        window, is_max = self.op.window, self.op.kind == "max"
-        top, left = y * window.stride[0] - window.pads[0], x * window.stride[1] - window.pads[1]
-        rows = valid_taps(top, self.source.height, window.kernel[0], window.dilation[0])
-        columns = valid_taps(left, self.source.width, window.kernel[1], window.dilation[1])
+        is_max = self.op.kind == "max"
         totals = [code.vec(LOWEST if is_max else 0)] * len(code.vectors(width))
-        with code.loop(*rows, 1, totals) as ky, code.loop(*columns, 1, totals) as kx:
-            values = self.read(image, top + ky * window.dilation[0], left + kx * window.dilation[1], width)
+        with self._taps(code, image, y, x, totals) as (tap, inside):
+            values = [(tap + offset).load(used) for offset, used in code.vectors(width)]
             totals[:] = [
                 new.max(old) if is_max else new + old for new, old in zip(values, totals, strict=True)
             ]
         if is_max:
             return totals
-        inside = ((rows[1] - rows[0]) * (columns[1] - columns[0])).at_least(1)
-        share = code.vec(1 / window.taps) if self.op.count_padding else 1 / inside.to_vec()
+        share = (
+            code.vec(1 / self.op.window.taps) if self.op.count_padding else 1 / inside.at_least(1).to_vec()
+        )
         return [total * share for total in totals]
+
+    @contextmanager
+    def _taps(
+        self, code: Code, image: Pointer, y: Int, x: Int, carry: list[Carried]
+    ) -> Iterator[tuple[Pointer, Int]]:
+        """A loop over the taps inside the image. It gives each one's pixel, and how many there are."""
+        window = self.op.window
+        top, left = y * window.stride[0] - window.pads[0], x * window.stride[1] - window.pads[1]
+        rows = valid_taps(top, self.source.height, window.kernel[0], window.dilation[0])
+        columns = valid_taps(left, self.source.width, window.kernel[1], window.dilation[1])
+        inside = (rows[1] - rows[0]) * (columns[1] - columns[0])
+        with code.loop(*rows, 1, carry) as ky, code.loop(*columns, 1, carry) as kx:
+            yield (
+                image + self.source.offset(top + ky * window.dilation[0], left + kx * window.dilation[1]),
+                inside,
+            )
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 A task copies a band of input rows into scratch with their padding, one plane for each channel. Every tap
 of every pixel is then at a known distance, which a table gives: no gather, and no test for the border.
+An arithmetic that packs several products into a step takes them from pixels side by side.
 """
 
 from dataclasses import dataclass
@@ -10,19 +11,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netlap_engine.backends.cpu.emit.code import Code
-from netlap_engine.backends.cpu.emit.values import Int, Pointer, Vec
-from netlap_engine.backends.cpu.kernels.base import Finish, Image, Kernel
-from netlap_engine.backends.cpu.kernels.tile import Tile, accumulate
+from netlap_engine.backends.cpu.emit.pointers import Pointer
+from netlap_engine.backends.cpu.emit.values import Int, Vec
+from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
+from netlap_engine.backends.cpu.kernels.base import Image, Kernel
+from netlap_engine.backends.cpu.kernels.finish import ENDS, Finish, biases, label
+from netlap_engine.backends.cpu.kernels.tile import Tile, accumulate, broadcast
 from netlap_engine.backends.rounding import ceil_div
 from netlap_engine.ops import Window
+
+MOST_CHANNELS = 4  # with no more, a gather would copy a few values at a time
+
+
+def steps_across(window: Window, pack: int) -> int:
+    """For one row of the window. A step covers `pack` pixels, with weights of zero for those between taps."""
+    return ceil_div(window.span[1], pack) if pack > 1 else window.kernel[1]
 
 
 @dataclass(frozen=True)
 class Stem(Kernel):
     """If `pooled`, `output` is the 2x2 max pool of the convolution; the tile's rows and `band` are even."""
 
-    ARGUMENTS = ("source", "offsets", "weights", "bias", "residual", "output")
+    ARGUMENTS = ("source", "offsets", "weights", *ENDS)
 
+    arithmetic: Arithmetic
     source: Image
     window: Window
     output: Image
@@ -33,7 +45,7 @@ class Stem(Kernel):
 
     @property
     def name(self) -> str:
-        return f"stem_{self.tile}{self.finish.suffix}{'+pool' * self.pooled}"
+        return label(f"stem_{self.tile}", self.arithmetic, self.finish) + "+pool" * self.pooled
 
     @property
     def _shrink(self) -> int:
@@ -46,73 +58,79 @@ class Stem(Kernel):
     @property
     def _plane(self) -> tuple[int, int]:
         rows = (self.band - 1) * self.window.stride[0] + self.window.span[0]
-        return rows, self.window.pads[1] + self.source.width + self.window.pads[3]
+        padded = self.window.pads[1] + self.source.width + self.window.pads[3]
+        return rows, padded + self.arithmetic.pack - 1
 
     @property
     def scratch(self) -> int:
-        return self.source.channels * self._plane[0] * self._plane[1]
+        return self.arithmetic.inputs.words(self.source.channels * self._plane[0] * self._plane[1])
 
     def offsets(self) -> NDArray[np.int32]:
-        """For each k, in the order (ky, kx, channel), its distance in scratch from the window's corner."""
-        (rows, pitch), (dy, dx) = self._plane, self.window.dilation
-        y, x, channel = np.indices((*self.window.kernel, self.source.channels))
-        return np.asarray((channel * rows + y * dy) * pitch + x * dx, np.int32).ravel()
+        """For each step, in the order (ky, kx, channel), its distance in scratch from the window's corner."""
+        (rows, pitch), (dy, dx), pack = self._plane, self.window.dilation, self.arithmetic.pack
+        y, x, channel = np.indices(
+            (self.window.kernel[0], steps_across(self.window, pack), self.source.channels)
+        )
+        return np.asarray(
+            (channel * rows + y * dy) * pitch + x * (pack if pack > 1 else dx), np.int32
+        ).ravel()
 
     def emit(self, code: Code, at: dict[str, Pointer], task: Int) -> None:
-        top = task * self.band
-        self._copy_band(code, at, top)
-        depth = self.window.taps * self.source.channels
-        (step_y, step_x), pitch = self.window.stride, self._plane[1]
+        top, (step_y, step_x) = task * self.band, self.window.stride
+        planes = at["scratch"].to(self.arithmetic.operand(at["source"].element))
+        self._copy_band(code, at["source"], planes, top)
         with code.loop(top, (top + self.band).at_most(self.output.height * self._shrink)) as y:
             for column, width in code.chunks(self.output.channels, self.tile.columns):
-                panel = at["weights"] + column * depth
                 for x, pixels in code.chunks(self.output.width * self._shrink, self.tile.rows):
-                    corner = at["scratch"] + ((y - top) * (step_y * pitch) + x * step_x)
-                    sums = [
-                        (at["bias"] + column + offset).load() for offset, _ in code.vectors(width)
-                    ] * pixels
-                    for first, count in code.chunks(depth, 3, carry=sums):
-                        for step in range(count):
-                            tap = corner + (at["offsets"] + first + step).load_int32()
-                            scalars = ((tap + pixel * step_x).broadcast() for pixel in range(pixels))
-                            accumulate(sums, pixels, scalars, panel + (first + step) * self.tile.columns)
-                    self._store(code, at, sums, (y, x, column), width)
+                    corner = planes + ((y - top) * (step_y * self._plane[1]) + x * step_x)
+                    values = self._tile(code, at, corner, pixels, column, width)
+                    pixel = y // self._shrink * self.output.width + x // self._shrink
+                    if self.pooled:
+                        self._store_pooled(code, at, values, (y, pixel, column), width)
+                    else:
+                        self.finish.store(at, values, pixel, column, width)
 
-    def _copy_band(self, code: Code, at: dict[str, Pointer], top: Int) -> None:
-        source, (rows, pitch), (above, left, _, right) = self.source, self._plane, self.window.pads
+    def _copy_band(self, code: Code, image: Pointer, planes: Pointer, top: Int) -> None:
+        source, (rows, pitch), (above, left, _, _) = self.source, self._plane, self.window.pads
         with code.loop(0, source.channels) as channel, code.loop(0, rows) as row:
             y = top * self.window.stride[0] - above + row
-            line = at["scratch"] + (channel * rows + row) * pitch
+            line = planes + (channel * rows + row) * pitch
             with code.when(y.within(source.height)):
-                code.copy(line, None, left)
-                origin = at["source"] + (channel * source.channel + y * source.row)
-                code.copy(line + left, origin, source.width, source.pixel)
-                code.copy(line + (left + source.width), None, right)
+                line.copy_from(None, left)
+                origin = image + (channel * source.channel + y * source.row)
+                (line + left).copy_from(origin, source.width, source.pixel)
+                (line + (left + source.width)).copy_from(None, pitch - left - source.width)
             with code.when(~y.within(source.height)):
-                code.copy(line, None, pitch)
+                line.copy_from(None, pitch)
 
-    def _store(
-        self, code: Code, at: dict[str, Pointer], sums: list[Vec], position: tuple[Int, Int, Int], width: int
+    def _tile(
+        self, code: Code, at: dict[str, Pointer], corner: Pointer, pixels: int, column: Int, width: int
+    ) -> list[Vec]:
+        arithmetic, depth = self.arithmetic, len(self.offsets())
+        panel, row = at["weights"] + column * (depth * arithmetic.pack), self.tile.columns * arithmetic.pack
+        with arithmetic.summing(code, pixels, width, lambda: biases(at, pixels, column, width)) as sums:
+            for first, count in code.chunks(depth, 3, carry=sums):
+                for step in range(count):
+                    tap = corner + (at["offsets"] + first + step).load_int32()
+                    lefts = (broadcast(arithmetic, tap + x * self.window.stride[1]) for x in range(pixels))
+                    accumulate(arithmetic, sums, pixels, lefts, panel + (first + step) * row)
+        return arithmetic.values(sums, width, at, column)
+
+    def _store_pooled(
+        self,
+        code: Code,
+        at: dict[str, Pointer],
+        values: list[Vec],
+        position: tuple[Int, Int, Int],
+        width: int,
     ) -> None:
-        y, x, column = position
-        target = at["output"] + (self.output.offset(y // self._shrink, x // self._shrink) + column)
-        residual = self.finish.residual_at(at, y * self.output.width + x, column)
-        if not self.pooled:
-            self.finish.store(code, sums, width, target, self.output.pixel, residual)
-            return
-        # An even row leaves the larger of each pair of pixels in the output, for the odd row to complete.
-        vectors = code.vectors(width)
-        count = len(vectors)
-        pairs = [(pair, index) for pair in range(len(sums) // count // 2) for index in range(count)]
-        larger = [
-            sums[2 * pair * count + index].max(sums[(2 * pair + 1) * count + index]) for pair, index in pairs
-        ]
-        is_even = (y % 2).equals(0)
-        with code.when(is_even):
-            Finish().store(code, larger, width, target, self.output.pixel, residual)
-        with code.when(~is_even):
-            largest = [
-                value.max((target + (pair * self.output.pixel + vectors[index][0])).load(vectors[index][1]))
-                for value, (pair, index) in zip(larger, pairs, strict=True)
-            ]
-            self.finish.store(code, largest, width, target, self.output.pixel, residual)
+        """An even row leaves the larger of each pair of pixels in the output, for the odd row to complete."""
+        (y, pixel, column), count = position, len(code.vectors(width))
+        larger = [values[i].max(values[i + count]) for i in range(len(values)) if i // count % 2 == 0]
+        results = list(self.finish.results(at, larger, pixel, column, width))
+        target = self.finish.output_at(at, pixel, column)
+        places = code.places(len(larger) // count, width, self.finish.pitch)
+        with code.when((y % 2).equals(1), results):
+            above = [(target + place).load(used) for place, used in places]
+            results[:] = map(Vec.max, results, above)
+        target.store_each(results, places)

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from netlap_engine.backends.cpu.emit.code import Code
 from netlap_engine.backends.cpu.emit.functions import BINARY, CHEAP, across_lanes, activate, exp
-from netlap_engine.backends.cpu.emit.values import Int, Pointer, Vec, dot
+from netlap_engine.backends.cpu.emit.pointers import Pointer
+from netlap_engine.backends.cpu.emit.values import Int, Vec, dot
 from netlap_engine.backends.cpu.kernels.base import Kernel
 from netlap_engine.backends.rounding import ceil_div
 from netlap_engine.ops import Activation
@@ -80,10 +81,12 @@ class Map(Strided):
 
     def visit(self, code: Code, at: dict[str, Pointer], lines: list[Pointer], start: Int) -> None:
         strides = self.line.strides
+        if not self.steps and lines[0].element == lines[1].element:
+            self._copy(code, lines[0], lines[1], start)
+            return
         costly = any(isinstance(step, Activation) and step.kind not in CHEAP for step in self.steps)
-        for index, width in code.chunks(
-            self.line.size, code.lanes * (4 if costly else 1), start, start + self.piece
-        ):
+        at_once = 4 if costly or lines[0].element.grid else 1
+        for index, width in code.chunks(self.line.size, code.lanes * at_once, start, start + self.piece):
             vectors = code.vectors(width)
             operands = (
                 [(line + (index + offset) * stride).load(used, stride) for offset, used in vectors]
@@ -97,8 +100,15 @@ class Map(Strided):
                     else activate(step, values)
                 )
                 values = list(results)
-            for value, (offset, used) in zip(values, vectors, strict=True):
-                (lines[0] + (index + offset) * strides[0]).store(value, used, strides[0])
+            places = [(offset * strides[0], used) for offset, used in vectors]
+            (lines[0] + index * strides[0]).store_each(values, places, strides[0])
+
+    def _copy(self, code: Code, target: Pointer, source: Pointer, start: Int) -> None:
+        target_stride, stride = self.line.strides
+        lanes = code.lanes * (4 // target.element.size if target_stride == stride == 1 else 1)
+        for index, width in code.chunks(self.line.size, lanes, start, start + self.piece):
+            bits = (source + index * stride).load_bits(width, stride)
+            (target + index * target_stride).store_bits(bits, width, target_stride)
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,16 @@ Rows are pixels and columns are output channels. `b` is a panel: for each k, one
 With two vectors of four lanes, the weights of filters 0-7 lie as
     w0[0] w1[0] .. w7[0] | w0[1] w1[1] .. w7[1] | ...
 and the panel of filters 8-15 follows, so that the inner loop reads memory straight through.
+A step of k is one value, or as many as the arithmetic packs into one instruction.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from netlap_engine.backends.cpu.emit.code import Code
-from netlap_engine.backends.cpu.emit.values import Index, Int, Pointer, Vec
-from netlap_engine.backends.cpu.isa import InstructionSet
-from netlap_engine.backends.cpu.kernels.base import LINE
+from netlap_engine.backends.cpu.emit.pointers import Pointer
+from netlap_engine.backends.cpu.emit.values import Bits, Index, Int
+from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
 from netlap_engine.backends.rounding import ceil_div
 
 UNROLL = 4  # steps of k in one turn of the inner loop; also NEON's lanes
@@ -27,12 +28,13 @@ class Tile:
         return f"{self.rows}x{self.columns}"
 
 
-def fits(isa: InstructionSet, rows: int, vectors: int) -> bool:
+def fits(arithmetic: Arithmetic, rows: int, vectors: int) -> bool:
     """Whether the sums, one row of the panel and the values from `a` all stay in registers."""
+    isa, products = arithmetic.isa, arithmetic.instructions - 1  # unfused products need registers too
     if isa.registers >= 32:  # with this many, LLVM loads the panel's next row a step early
-        others = 2 * vectors + (rows if isa.multiplies_by_lane else 0)
+        others = 2 * vectors + (rows if isa.multiplies_by_lane else 0) + 3 * products
     else:
-        others = max(vectors + 1, 4) if isa.has_fma else 8  # unfused products need registers too
+        others = max(vectors + 1 + products, 4) if isa.has_fma else 8
     return rows * vectors + others <= isa.registers
 
 
@@ -44,29 +46,36 @@ class Prefetch:
     step: int
 
     @classmethod
-    def share(cls, next_panel: Pointer, tile: Tile, tiles: int, index: Int, depth: Index) -> "Prefetch":
-        """Each of the tiles that use one panel fetches its share of the next."""
-        step = ceil_div(tile.columns, tiles)
+    def share(cls, next_panel: Pointer, row: int, tiles: int, index: Int, depth: Index) -> "Prefetch":
+        """Each of the tiles that use one panel fetches its share of the next, whose rows are `row` long."""
+        step = ceil_div(row, tiles)
         return cls(next_panel + index * depth * step, step)
 
-    def emit(self, k: Int) -> None:
+    def emit(self, k: Int, steps: int = UNROLL) -> None:
         ahead = self.start + k * self.step
-        for offset in range(0, self.step * UNROLL, LINE):
+        for offset in range(0, self.step * steps, ahead.element.per_line):
             (ahead + offset).prefetch(level=2)
 
 
-def accumulate(sums: list[Vec], rows: int, scalars: Iterable[Vec], panel_row: Pointer) -> None:
-    """One step of k. `scalars` makes each row's value only when it is needed, which spares registers."""
+def accumulate(
+    arithmetic: Arithmetic, sums: list[Bits], rows: int, lefts: Iterable[Bits], panel_row: Pointer
+) -> None:
+    """One step of k. `lefts` makes each row's operand only when it is needed, which spares registers."""
     vectors = len(sums) // rows
-    weights = [(panel_row + index * panel_row.code.lanes).load() for index in range(vectors)]
-    for row, scalar in enumerate(scalars):
-        for index, weight in enumerate(weights):
-            sums[row * vectors + index] = scalar.fma(weight, sums[row * vectors + index])
+    rights = [arithmetic.right(panel_row + i * arithmetic.lanes * arithmetic.pack) for i in range(vectors)]
+    for row, left in enumerate(lefts):
+        for index, right in enumerate(rights, row * vectors):
+            sums[index] = arithmetic.add_product(left, right, sums[index])
+
+
+def broadcast(arithmetic: Arithmetic, values: Pointer) -> Bits:
+    return arithmetic.spread(values.load_bits(arithmetic.pack), 0)
 
 
 def multiply(
     code: Code,
-    sums: list[Vec],
+    arithmetic: Arithmetic,
+    sums: list[Bits],
     *,
     rows: int,
     a: Pointer,
@@ -78,20 +87,20 @@ def multiply(
     prefetches: Iterable[Prefetch],
 ) -> None:
     """Add `depth` steps to `sums`. Unless it is `ragged`, the depth is a multiple of UNROLL."""
-    whole = depth - depth % UNROLL if ragged else depth
+    whole, pack = depth - depth % UNROLL if ragged else depth, arithmetic.pack
     with code.loop(0, whole, UNROLL, sums) as k:
         for prefetch in prefetches:
             prefetch.emit(k)
-        left, right = a + k, b + k * b_pitch
-        quads = [(left + row * a_pitch).load() for row in range(rows)] if code.isa.multiplies_by_lane else []
+        left, right = a + k * pack, b + k * b_pitch
+        by_lane = range(rows if code.isa.multiplies_by_lane else 0)
+        quads = [(left + row * a_pitch).load_bits(UNROLL * pack) for row in by_lane]
         for step in range(UNROLL):
             if quads:
-                scalars = (quad.lane(step) for quad in quads)
+                lefts = (arithmetic.spread(quad, step) for quad in quads)
             else:
-                scalars = ((left + (row * a_pitch + step)).broadcast() for row in range(rows))
-            accumulate(sums, rows, scalars, right + step * b_pitch)
+                lefts = (broadcast(arithmetic, left + (row * a_pitch + step * pack)) for row in range(rows))
+            accumulate(arithmetic, sums, rows, lefts, right + step * b_pitch)
     if ragged:
         with code.loop(whole, depth, 1, sums) as k:
-            accumulate(
-                sums, rows, ((a + k + row * a_pitch).broadcast() for row in range(rows)), b + k * b_pitch
-            )
+            lefts = (broadcast(arithmetic, a + k * pack + row * a_pitch) for row in range(rows))
+            accumulate(arithmetic, sums, rows, lefts, b + k * b_pitch)

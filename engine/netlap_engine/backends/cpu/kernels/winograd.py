@@ -11,17 +11,21 @@ transformed input is either made by the same task or, when few blocks must feed 
 
 from dataclasses import dataclass
 
+from netlap_engine.backends.cpu.elements import FLOAT32, Element
 from netlap_engine.backends.cpu.emit.code import Code
-from netlap_engine.backends.cpu.emit.values import Int, Pointer, Vec
+from netlap_engine.backends.cpu.emit.pointers import Pointer
+from netlap_engine.backends.cpu.emit.values import F32, Bits, Int, Vec
 from netlap_engine.backends.cpu.kernels import cook_toom
-from netlap_engine.backends.cpu.kernels.base import LINE, Finish, Image, Kernel, pitch_for
+from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
+from netlap_engine.backends.cpu.kernels.base import LINE, Image, Kernel, pitch_for
+from netlap_engine.backends.cpu.kernels.finish import ENDS, Finish, label
 from netlap_engine.backends.cpu.kernels.tile import UNROLL, Prefetch, Tile, multiply
 from netlap_engine.backends.rounding import ceil_div, round_up
 
 
-def _odd_lines(elements: int) -> int:
+def _odd_lines(elements: int, element: Element = FLOAT32) -> int:
     """At least `elements`, in an odd number of cache lines: the positions then fall in different sets."""
-    return (ceil_div(elements, LINE) | 1) * LINE
+    return (ceil_div(elements, element.per_line) | 1) * element.per_line
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,7 @@ class Patches:
     output_size: tuple[int, int]
     block: int
     fetches: bool  # ask for the next patch's pixels early; worth it when the image is not in cache
+    element: Element  # of the transformed input
 
     @property
     def size(self) -> int:
@@ -57,11 +62,11 @@ class Patches:
 
     @property
     def pitch(self) -> int:
-        return pitch_for(self.source.channels)
+        return pitch_for(self.source.channels, self.element)
 
     @property
     def position_pitch(self) -> int:
-        return _odd_lines(self.block * self.pitch)
+        return _odd_lines(self.block * self.pitch, self.element)
 
     @property
     def block_pitch(self) -> int:
@@ -76,7 +81,7 @@ class Patches:
         matrix = self.scheme.transforms.input
         top, left = (corner * self.scheme.stride for corner in self.corner(patch))
         ys = [top + (row - self.pads[0]) for row in range(size)]
-        rows = [y.within(source.height).pick_pointer(at["source"] + y * source.row, at["zeros"]) for y in ys]
+        rows = [(at["source"] + y * source.row).if_else(y.within(source.height), at["zeros"]) for y in ys]
         half_done = code.stack(size * size * LINE)
         for channel, width in code.chunks(source.channels, LINE):
             with code.loop(0, size) as column:
@@ -93,7 +98,7 @@ class Patches:
                             (into + (row * size * LINE + offset)).store(value)
                 with code.when(~x.within(source.width)):
                     for row in range(size):
-                        code.copy(into + row * size * LINE, None, round_up(width, lanes))
+                        (into + row * size * LINE).copy_from(None, round_up(width, lanes))
             with code.loop(0, size) as line:
                 origin = half_done + line * (size * LINE)
                 into = target + (line * (size * self.position_pitch) + channel)
@@ -131,13 +136,14 @@ class WinogradInput(Kernel):
 
 @dataclass(frozen=True)
 class Winograd(Kernel):
-    """Weights are [position][panel][channel][filter]. With groups, no panel straddles two.
+    """Weights are [position][panel]. No panel straddles two groups, nor does a step of k.
 
     If `pooled`, `output` is the 2x2 max pool of the convolution, and the patches' side is even.
     """
 
-    ARGUMENTS = ("source", "zeros", "transformed", "weights", "bias", "residual", "output")
+    ARGUMENTS = ("source", "zeros", "transformed", "weights", *ENDS)
 
+    arithmetic: Arithmetic
     patches: Patches
     output: Image
     groups: int
@@ -150,7 +156,8 @@ class Winograd(Kernel):
 
     @property
     def name(self) -> str:
-        return f"winograd_{self.patches.scheme}_{self.tile}{self.finish.suffix}{'+pool' * self.pooled}"
+        kind = f"winograd_{self.patches.scheme}_{self.tile}"
+        return label(kind, self.arithmetic, self.finish) + "+pool" * self.pooled
 
     @property
     def _chunks(self) -> int:
@@ -167,7 +174,8 @@ class Winograd(Kernel):
 
     @property
     def scratch(self) -> int:
-        return self.patches.size**2 * self._product_pitch + (0 if self.shared else self.patches.block_pitch)
+        transformed = 0 if self.shared else self.patches.element.words(self.patches.block_pitch)
+        return self.patches.size**2 * self._product_pitch + transformed
 
     def emit(self, code: Code, at: dict[str, Pointer], task: Int) -> None:
         patches = self.patches
@@ -179,7 +187,7 @@ class Winograd(Kernel):
             transformed = at["transformed"] + block * patches.block_pitch
             self._chunk(code, at, transformed, first, stop, task // patches.blocks * self.chunk)
             return
-        transformed = at["scratch"] + patches.size**2 * self._product_pitch
+        transformed = (at["scratch"] + patches.size**2 * self._product_pitch).to(patches.element)
         with code.loop(first, stop) as patch:
             patches.transform(code, at, patch, transformed + (patch - first) * patches.pitch)
         with code.loop(0, self.output.channels, self.chunk) as left:
@@ -198,51 +206,63 @@ class Winograd(Kernel):
         self, code: Code, at: dict[str, Pointer], transformed: Pointer, first: Int, stop: Int, left: Int
     ) -> None:
         patches, tile, filters = self.patches, self.tile, self.output.channels
-        depth = patches.source.channels // self.groups
+        depth, pack = patches.source.channels // self.groups, self.arithmetic.pack
         position_weights = round_up(filters, tile.columns) * depth
         right = (left + self.chunk).at_most(filters)
         tiles = ceil_div(min(patches.block, patches.count), tile.rows)
         with code.loop(0, patches.size**2) as position:
             weights = at["weights"] + position * position_weights
             is_last = position.equals(patches.size**2 - 1)
-            afterwards = is_last.pick_pointer(
-                at["weights"] + right * depth, weights + (position_weights + left * depth)
-            )
+            next_position = weights + (position_weights + left * depth)
+            afterwards = (at["weights"] + right * depth).if_else(is_last, next_position)
             for column, width in code.chunks(filters, tile.columns, left, right):
                 panel = weights + column * depth
-                upcoming = (column + tile.columns < right).pick_pointer(
-                    panel + tile.columns * depth, afterwards
-                )
+                upcoming = (panel + tile.columns * depth).if_else(column + tile.columns < right, afterwards)
                 group = column // (filters // self.groups) if self.groups > 1 else 0
                 inputs = transformed + (position * patches.position_pitch + group * depth)
                 products = at["scratch"] + (position * self._product_pitch + column - left)
                 for patch, height in code.chunks(patches.count, tile.rows, first, stop):
                     row = patch - first
-                    sums = [code.vec(0)] * (height * len(code.vectors(width)))
                     turn = row // tile.rows
-                    prefetches = [Prefetch.share(upcoming, tile, tiles, turn, depth)]
+                    prefetches = [Prefetch.share(upcoming, tile.columns * pack, tiles, turn, depth // pack)]
                     if self.spills:  # all tiles of this position share the fetching of the next one's inputs
                         step = ceil_div(tile.rows * tile.columns, min(self.chunk, filters))
                         turn += (column - left) // tile.columns * tiles
-                        prefetches.append(
-                            Prefetch(inputs + (patches.position_pitch + turn * step * depth), step)
-                        )
+                        ahead = inputs + (patches.position_pitch + turn * step * depth)
+                        prefetches.append(Prefetch(ahead, step * pack))
                         for offset in range(height):
                             (products + (row + offset) * self.chunk).prefetch()
-                    multiply(
-                        code,
-                        sums,
-                        rows=height,
-                        a=inputs + row * patches.pitch,
-                        a_pitch=patches.pitch,
-                        b=panel,
-                        b_pitch=tile.columns,
-                        depth=depth,
-                        ragged=depth % UNROLL > 0,
-                        prefetches=prefetches,
-                    )
-                    target = products + row * self.chunk
-                    Finish().store(code, sums, round_up(width, code.lanes), target, self.chunk, target)
+                    operands = inputs + row * patches.pitch, panel
+                    self._tile(code, *operands, products + row * self.chunk, (height, width), prefetches)
+
+    def _tile(
+        self,
+        code: Code,
+        a: Pointer,
+        panel: Pointer,
+        products: Pointer,
+        size: tuple[int, int],
+        prefetches: list[Prefetch],
+    ) -> None:
+        (height, width), arithmetic = size, self.arithmetic
+        places = code.places(height, round_up(width, code.lanes), self.chunk)
+        steps = self.patches.source.channels // self.groups // arithmetic.pack
+        zeros = [Bits.of(code, F32, code.lanes, 0)] * len(places)
+        with arithmetic.summing(code, height, width, lambda: zeros) as sums:
+            multiply(
+                code,
+                arithmetic,
+                sums,
+                rows=height,
+                a=a,
+                a_pitch=self.patches.pitch,
+                b=panel,
+                b_pitch=self.tile.columns * arithmetic.pack,
+                depth=steps,
+                ragged=steps % UNROLL > 0,
+                prefetches=prefetches,
+            )
+        products.store_each(map(Bits.to_vec, sums), places)
 
     def _transform_back(
         self, code: Code, at: dict[str, Pointer], products: Pointer, patch: Int, channel: Int, width: int
@@ -271,16 +291,10 @@ class Winograd(Kernel):
                 values = [a.max(b) for a, b in zip(values, row_of_patch(line * 2 + 1), strict=True)]
                 values = [a.max(b) for a, b in zip(values[::2], values[1::2], strict=True)]
             values = [value + bias for value in values]
-            target = at["output"] + (output.offset(top + line, left) + channel)
-            residual = self.finish.residual_at(at, (top + line) * output.width + left, channel)
-            if patches.fetches:
-                for pixel in range(side // shrink, 2 * side // shrink):  # those of the next patch
-                    (target + pixel * output.pixel).prefetch(level=2)
-                    if self.finish.residual_pitch is not None:
-                        (residual + pixel * self.finish.residual_pitch).prefetch(level=2)
-            self.finish.store(code, values[:always_inside], width, target, output.pixel, residual)
+            pixel = (top + line) * output.width + left
+            if patches.fetches:  # for the next patch
+                self.finish.prefetch(at, pixel + side // shrink, channel, side // shrink, 1, level=2)
+            self.finish.store(at, values[:always_inside], pixel, channel, width)
             if rest := values[always_inside:]:
                 with code.when(left + always_inside < output.width):
-                    target += always_inside * output.pixel
-                    residual += always_inside * (self.finish.residual_pitch or 0)
-                    self.finish.store(code, rest, width, target, output.pixel, residual)
+                    self.finish.store(at, rest, pixel + always_inside, channel, width)

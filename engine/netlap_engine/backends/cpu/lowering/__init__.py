@@ -1,11 +1,12 @@
 """From a graph to kernel launches."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from netlap_engine import ops, passes
 from netlap_engine.backends.base import Step
+from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
 from netlap_engine.backends.cpu.layout import Layout, external
 from netlap_engine.backends.cpu.lowering import elementwise, products, reductions
 from netlap_engine.backends.cpu.lowering.plan import Launch, Plan
@@ -14,6 +15,7 @@ from netlap_engine.backends.cpu.machine import Machine
 from netlap_engine.backends.cpu.views import External, View
 from netlap_engine.errors import UnsupportedError
 from netlap_engine.graph import Graph, Node, Op
+from netlap_engine.passes.grids import storage_grids, without_idle_quantizers
 
 # Identity, Slice, Transpose and Constant are never computed: the layout makes them views.
 LOWERINGS: dict[type[Op], Callable[[Plan, Node, Any, View], None]] = {
@@ -28,6 +30,7 @@ LOWERINGS: dict[type[Op], Callable[[Plan, Node, Any, View], None]] = {
     ops.MatMul: products.matmul,
     ops.Pad: elementwise.pad,
     ops.Pool: reductions.pool,
+    ops.Quantize: elementwise.quantize,
     ops.Reduce: reductions.reduce,
     ops.Reshape: elementwise.reshape,
     ops.Resize: reductions.resize,
@@ -46,9 +49,12 @@ class Lowered:
 
 
 def lower(graph: Graph, machine: Machine) -> Lowered:
-    graph = fuse_pooling(passes.optimise(graph))
-    layout = Layout(graph)
+    graph = passes.optimise(graph)
+    grids = storage_grids(graph)
+    graph = fuse_pooling(without_idle_quantizers(graph, grids))
+    layout = Layout(graph, machine.arithmetic.inputs, grids)
     plan = Plan(machine, layout.views)
+    plan.twins.update(_twins(graph, layout))
     steps: list[Step] = []
     ends = [0]
 
@@ -63,7 +69,7 @@ def lower(graph: Graph, machine: Machine) -> Lowered:
                 raise UnsupportedError(f"{node.name}: the CPU has no kernel for {node.op.type}")
             LOWERINGS[type(node.op)](plan, node, node.op, layout.views[node.name])
         if len(plan.launches) > ends[-1]:
-            steps.append(Step.of(graph, node, new_kernels()))
+            steps.append(replace(Step.of(graph, node, new_kernels()), bytes=_bytes_moved(plan, node)))
 
     sources = {node.name: node.sources[-1:] for node in graph.nodes}
     for name in graph.outputs:
@@ -75,3 +81,26 @@ def lower(graph: Graph, machine: Machine) -> Lowered:
                 Step(f"{name} (out)", "Output", sources.get(name, ()), new_kernels(), view.shape, 0, moved)
             )
     return Lowered(tuple(plan.launches), tuple(steps), tuple(ends[1:]))
+
+
+def _twins(graph: Graph, layout: Layout) -> dict[str, View]:
+    """Where a convolution's result is needed both as it is and quantised, it stores both."""
+    convolutions = {node.name for node in graph.nodes if type(node.op) is ops.Conv}
+    twins = {}
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Quantize) and node.inputs[0] in convolutions:
+            view = layout.views[node.name]
+            image, source = view.image, layout.views[node.inputs[0]].element
+            if image.channel == 1 and image.row == image.width * image.pixel and not source.grid:
+                twins[node.inputs[0]] = view
+    return twins
+
+
+def _bytes_moved(plan: Plan, node: Node) -> int:
+    """`Graph.bytes_moved`, in the element types that were chosen."""
+    tensors = sum(
+        view.size * view.element.size for view in map(plan.views.__getitem__, (*node.reads, node.name))
+    )
+    arithmetic: Arithmetic = getattr(plan.launches[-1].kernel, "arithmetic", plan.machine.arithmetic)
+    sizes = {"weight": arithmetic.weights.size}
+    return tensors + sum(weight.size * sizes.get(role, 4) for role, weight in node.weights.items())

@@ -6,10 +6,11 @@ and coarse; they only have to rank candidates.
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from netlap_engine.backends.cpu.isa import InstructionSet
-from netlap_engine.backends.cpu.kernels import cook_toom
+from netlap_engine.backends.cpu.elements import FLOAT32
+from netlap_engine.backends.cpu.kernels import amx, cook_toom
+from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
 from netlap_engine.backends.cpu.kernels.base import LINE
 from netlap_engine.backends.cpu.kernels.gemm import Blocking
 from netlap_engine.backends.cpu.kernels.tile import UNROLL, Tile, fits
@@ -20,17 +21,19 @@ FMA_LATENCY = 4.5  # cycles; with two a cycle, a tile needs more than eight sums
 MEMORY_BYTES_PER_CYCLE = 4.0  # for one core
 MEMORY_CORES = 6  # how many cores it takes to use up the memory's bandwidth
 L3_BYTES_PER_CYCLE = 10.0
+AMX_CYCLES = 24  # for one instruction and its share of the loads
+AMX_FINISH_CYCLES = 50  # to store one tile register of results
 TASK_CYCLES = 300
 LAUNCH_CYCLES = 3000  # for all threads to see a launch end
 
 
 @functools.cache
-def tiles(isa: InstructionSet) -> tuple[Tile, ...]:
+def tiles(arithmetic: Arithmetic) -> tuple[Tile, ...]:
     """For each width, the tallest tile that fits the registers and a few shorter ones."""
     found = []
     for vectors in range(1, 5):
-        tallest = max(rows for rows in range(1, 15) if fits(isa, rows, vectors))
-        found += [Tile(rows, vectors * isa.lanes) for rows in range(tallest, max(tallest - 3, 0), -1)]
+        tallest = max(rows for rows in range(1, 15) if fits(arithmetic, rows, vectors))
+        found += [Tile(rows, vectors * arithmetic.lanes) for rows in range(tallest, max(tallest - 3, 0), -1)]
     return tuple(found)
 
 
@@ -40,21 +43,21 @@ def _pieces(total: int, size: int) -> list[tuple[int, int]]:
 
 
 @functools.lru_cache(maxsize=1 << 14)
-def product_cycles(lanes: int, tile: Tile, rows: int, columns: int, depth: int) -> float:
+def product_cycles(arithmetic: Arithmetic, tile: Tile, rows: int, columns: int, depth: int) -> float:
     """With every operand in cache. A step is limited by multiply-adds, loads or latency."""
-    cycles = 0.0
+    cycles, widens = 0.0, arithmetic.weights.size < arithmetic.inputs.size
     for row_tiles, height in _pieces(rows, tile.rows):
         for column_tiles, width in _pieces(columns, tile.columns):
-            vectors = ceil_div(width, lanes)
+            vectors = ceil_div(width, arithmetic.lanes)
             sums, loads = height * vectors, height + vectors
-            step = max(sums / 2, loads / 2, FMA_LATENCY) + 0.04 * loads
+            step = max(sums / 2, loads / 2, FMA_LATENCY) + (0.04 * loads + 0.25 * vectors * widens)
             cycles += row_tiles * column_tiles * (depth * step + 1.5 * sums + 16)
     return cycles
 
 
-def best_tile(isa: InstructionSet, rows: int, columns: int, depth: int, even_rows: bool = False) -> Tile:
-    candidates = [tile for tile in tiles(isa) if not (even_rows and tile.rows % 2)]
-    return min(candidates, key=lambda tile: product_cycles(isa.lanes, tile, rows, columns, depth))
+def best_tile(arithmetic: Arithmetic, rows: int, columns: int, depth: int, even_rows: bool = False) -> Tile:
+    candidates = [tile for tile in tiles(arithmetic) if not (even_rows and tile.rows % 2)]
+    return min(candidates, key=lambda tile: product_cycles(arithmetic, tile, rows, columns, depth))
 
 
 def _overlapped(arithmetic: float, traffic: float) -> float:
@@ -93,26 +96,60 @@ def _sizes(total: int, unit: int, limit: int) -> list[int]:
 def plan_gemm(
     machine: Machine, rows: int, columns: int, depth: int, batches: int, gathered: bool
 ) -> tuple[float, Blocking]:
-    lanes, caches = machine.isa.lanes, machine.caches
-    tile = best_tile(machine.isa, rows, columns, depth)
-    # A panel's block should stay in L1 while the rows pass it, and the rows' block in L2 while the panels do.
-    deepest = max(256, caches.l1d // 2 // (4 * tile.columns))
+    """`depth` is in steps."""
+    arithmetic = machine.arithmetic
+    tile = best_tile(arithmetic, rows, columns, depth)
+    # A panel's block should stay in L1 while the rows pass it.
+    deepest = max(256, machine.caches.l1d // 2 // (arithmetic.pack * arithmetic.weights.size * tile.columns))
     block_depth = round_up(ceil_div(depth, ceil_div(depth, deepest * 3 // 2)), UNROLL)
-    passes = ceil_div(depth, block_depth)
-    arithmetic = product_cycles(lanes, tile, rows, columns, block_depth) * passes
-    weight_bytes = 4 * depth * round_up(columns, tile.columns)
+    cycles = product_cycles(arithmetic, tile, rows, columns, block_depth) * ceil_div(depth, block_depth)
+    smallest = Blocking(tile, tile.rows, tile.columns, block_depth)
+    return _best_blocks(machine, smallest, cycles, (rows, columns, depth), batches, gathered)
+
+
+def suits_amx(arithmetic: Arithmetic, rows: int, columns: int, depth: int) -> bool:
+    if not arithmetic.isa.has("amx-tile") or arithmetic.pack == 1:
+        return False
+    return rows >= 4 and (not arithmetic.totals.is_integer or (depth >= 6 and columns > 4))
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def plan_amx(
+    machine: Machine, rows: int, columns: int, depth: int, batches: int, gathered: bool
+) -> tuple[float, Blocking]:
+    quarters = ceil_div(rows, amx.SIDE) * ceil_div(columns, amx.SIDE)
+    cycles = quarters * _overlapped(depth // amx.run_length(depth) * AMX_CYCLES, AMX_FINISH_CYCLES)
+    smallest = Blocking(amx.TILE, amx.TILE.rows, amx.TILE.columns, depth)
+    return _best_blocks(machine, smallest, cycles, (rows, columns, depth), batches, gathered)
+
+
+def _best_blocks(
+    machine: Machine,
+    smallest: Blocking,
+    in_cache: float,
+    size: tuple[int, int, int],
+    batches: int,
+    gathered: bool,
+) -> tuple[float, Blocking]:
+    """The tasks' size for a product that would take `in_cache` cycles if memory were no limit."""
+    (rows, columns, depth), tile, arithmetic, l2 = size, smallest.tile, machine.arithmetic, machine.caches.l2
+    weight_bytes = arithmetic.pack * arithmetic.weights.size * depth * round_up(columns, tile.columns)
+    step_bytes = arithmetic.pack * arithmetic.inputs.size
 
     def cycles(blocking: Blocking) -> float:
         row_blocks, column_blocks = ceil_div(rows, blocking.rows), ceil_div(columns, blocking.columns)
-        fetching = column_blocks * rows * depth * (2 / lanes if gathered else 0.1)
-        total = _with_weights(machine, arithmetic, weight_bytes, row_blocks) + fetching
+        fetching = column_blocks * rows * depth * (2 / machine.isa.lanes if gathered else 0.1)
+        total = _with_weights(machine, in_cache, weight_bytes, row_blocks) + fetching
         return _spread(machine, total * batches, row_blocks * column_blocks * batches)
 
-    elsewhere = machine.threads > 1 or 4 * rows * depth > caches.l2  # the left matrix is not in this L2
-    tallest = min(caches.l2 // 3 // (4 * block_depth), 16 * tile.rows)
+    elsewhere = machine.threads > 1 or step_bytes * rows * depth > l2  # the left matrix is not in this L2
+    # The rows' block should stay in L2 while the panels pass it.
+    tallest = min(l2 // 3 // (step_bytes * smallest.depth), 16 * tile.rows)
+    if tile == amx.TILE and weight_bytes <= l2 // 2:  # then a short one costs nothing, and stays in L1
+        tallest = min(tallest, 4 * tile.rows)
     best = min(
         (
-            Blocking(tile, height, width, block_depth, fetches_rows=elsewhere)
+            replace(smallest, rows=height, columns=width, fetches_rows=elsewhere)
             for height in _sizes(rows, tile.rows, tallest)
             for width in _sizes(columns, tile.columns, columns + tile.columns)
         ),
@@ -148,21 +185,27 @@ def plan_winograd(machine: Machine, problem: WinogradProblem) -> tuple[float, Wi
 
 
 def winograd_candidates(machine: Machine, problem: WinogradProblem) -> Iterator[tuple[float, WinogradChoice]]:
-    lanes, depth, filters = machine.isa.lanes, problem.channels // problem.groups, problem.filters
+    arithmetic, filters = machine.arithmetic, problem.filters
+    depth = problem.channels // problem.groups // arithmetic.pack
     usable = [
-        t for t in tiles(machine.isa) if problem.groups == 1 or filters // problem.groups % t.columns == 0
+        t for t in tiles(arithmetic) if problem.groups == 1 or filters // problem.groups % t.columns == 0
     ]
     for scheme in cook_toom.schemes(problem.taps, problem.stride):
         side = scheme.side
-        if not usable or (problem.even_side and side % 2):
+        if not usable or (problem.even_side and side % 2) or scheme.points > _most_points(arithmetic):
             continue
         patches = ceil_div(problem.height, side) * ceil_div(problem.width, side)
-        tile = min(usable, key=lambda tile: product_cycles(lanes, tile, patches, filters, depth))
+        tile = min(usable, key=lambda tile: product_cycles(arithmetic, tile, patches, filters, depth))
         for block in _sizes(patches, tile.rows, 12 * tile.rows):
             for chunk in _sizes(filters, tile.columns, 4 * max(LINE, tile.columns))[:3]:
                 for shared in (False, True)[: machine.threads]:
                     choice = WinogradChoice(scheme, tile, block, chunk, shared)
                     yield _winograd_cycles(machine, problem, choice, patches), choice
+
+
+def _most_points(arithmetic: Arithmetic) -> int:
+    """A transform multiplies rounding errors, the more the larger it is."""
+    return 8 if arithmetic.weights == FLOAT32 else 6 if arithmetic.inputs == FLOAT32 else 4
 
 
 def _winograd_cycles(
@@ -178,8 +221,11 @@ def _winograd_cycles(
     )  # for a vector at one position, both passes
     forward = patches * positions * ceil_div(problem.channels, lanes) * per_value
     back = patches * positions * ceil_div(problem.filters, lanes) * per_value * 0.9
-    arithmetic = positions * product_cycles(lanes, choice.tile, patches, problem.filters, depth)
-    weight_bytes = 4 * positions * depth * round_up(problem.filters, choice.tile.columns)
+    steps = depth // machine.arithmetic.pack
+    arithmetic = positions * product_cycles(machine.arithmetic, choice.tile, patches, problem.filters, steps)
+    weight_bytes = (
+        machine.arithmetic.weights.size * positions * depth * round_up(problem.filters, choice.tile.columns)
+    )
     products = _with_weights(machine, arithmetic, weight_bytes, blocks)
 
     # The part of a block's transformed input and products that does not fit L2 goes to L3 and back.

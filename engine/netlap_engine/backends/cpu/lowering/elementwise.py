@@ -8,6 +8,7 @@ import numpy as np
 
 from netlap_engine import ops
 from netlap_engine.backends.cpu import packing
+from netlap_engine.backends.cpu.elements import Element
 from netlap_engine.backends.cpu.kernels.base import LINE
 from netlap_engine.backends.cpu.kernels.strided import Axis, Map
 from netlap_engine.backends.cpu.lowering.plan import Plan
@@ -68,24 +69,25 @@ def _cost_per_element(line: Axis, lanes: int) -> float:
     return scattered + (ceil_div(line.size, lanes) * len(line.strides) + 8) / line.size
 
 
-def rearranged(plan: Plan, view: View, order: Sequence[int]) -> View:
+def rearranged(plan: Plan, view: View, order: Sequence[int], element: Element | None = None) -> View:
     """A copy with its axes in `order`."""
-    key = (view, tuple(order))
+    key = (view, tuple(order), element or view.element)
     if key not in plan.rearranged:
-        plan.rearranged[key] = View.fresh(view.shape, order)
+        plan.rearranged[key] = View.fresh(view.shape, order, element=key[2])
         apply(plan, plan.rearranged[key], [view])
     return plan.rearranged[key]
 
 
-def as_pixels(plan: Plan, view: View, evenly_spaced: bool = False) -> View:
+def as_pixels(plan: Plan, view: View, evenly_spaced: bool = False, element: Element | None = None) -> View:
     """The image with its channels adjacent and, if asked, one pitch from each pixel to the next."""
     image = view.image
     ready = (
         image.channel == 1
         and image.pixel > 0
         and (not evenly_spaced or image.row == image.width * image.pixel)
+        and element in (None, view.element)
     )
-    return view if ready else rearranged(plan, view, channels_last(len(view.shape)))
+    return view if ready else rearranged(plan, view, channels_last(len(view.shape)), element)
 
 
 def _fused(node: Node) -> list[ops.Activation]:
@@ -96,6 +98,11 @@ def _fused(node: Node) -> list[ops.Activation]:
 
 def activation(plan: Plan, node: Node, op: ops.Activation, output: View) -> None:
     apply(plan, output, [plan.operand(node)], [op])
+
+
+def quantize(plan: Plan, node: Node, op: ops.Quantize, output: View) -> None:
+    if plan.twins.get(node.inputs[0]) != output:
+        apply(plan, output, [plan.operand(node)])
 
 
 def binary(plan: Plan, node: Node, op: ops.Binary, output: View) -> None:

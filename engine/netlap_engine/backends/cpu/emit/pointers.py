@@ -1,0 +1,114 @@
+"""Addresses that know their element type, so that one kernel reads and writes any of them as float32."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from llvmlite import ir
+
+from netlap_engine.backends.cpu.elements import FLOAT32, Element
+from netlap_engine.backends.cpu.emit.conversions import AT_ONCE, decode, encode, type_of
+from netlap_engine.backends.cpu.emit.values import I32, I64, Bits, Flag, Index, Int, Value, Vec
+
+if TYPE_CHECKING:
+    from netlap_engine.backends.cpu.emit.code import Code
+
+
+class Pointer(Value):
+    """An address, which counts in elements. Nothing is assumed of its alignment.
+
+    A load or store of `width` lanes touches exactly those elements, so tails need no padding.
+    """
+
+    def __init__(self, code: Code, value: Any, element: Element = FLOAT32) -> None:
+        super().__init__(code, value)
+        self.element = element
+
+    def to(self, element: Element) -> Pointer:
+        return Pointer(self.code, self.ir, element)
+
+    def __add__(self, elements: Index) -> Pointer:
+        if elements == 0:
+            return self
+        moved = self.code.builder.gep(
+            self.ir, [self.code.int(elements).ir], source_etype=type_of(self.element)
+        )
+        return Pointer(self.code, moved, self.element)
+
+    def if_else(self, condition: Flag, otherwise: Pointer) -> Pointer:
+        return Pointer(self.code, self.code.builder.select(condition.ir, self.ir, otherwise.ir), self.element)
+
+    def load_bits(self, count: int, stride: int = 1) -> Bits:
+        builder, size, scalar = self.code.builder, self.element.size, type_of(self.element)
+        if stride == 1:
+            return Bits(self.code, builder.load(self.ir, align=size, typ=ir.VectorType(scalar, count)))
+        vector = ir.Constant(ir.VectorType(scalar, count), ir.Undefined)
+        for lane in range(count if stride else 1):
+            value = builder.load((self + lane * stride).ir, align=size, typ=scalar)
+            vector = builder.insert_element(vector, value, I32(lane))
+        return Bits(self.code, vector) if stride else Bits(self.code, vector).shuffle([0] * count)
+
+    def store_bits(self, bits: Bits, count: int | None = None, stride: int = 1) -> None:
+        builder, count = self.code.builder, count or bits.count
+        if stride == 1:
+            builder.store(bits.resized(count).ir, self.ir, align=self.element.size)
+            return
+        for lane in range(count):
+            value = builder.extract_element(bits.ir, I32(lane))
+            builder.store(value, (self + lane * stride).ir, align=self.element.size)
+
+    def load(self, width: int | None = None, stride: int = 1, fill: float = 0.0) -> Vec:
+        code = self.code
+        width = code.lanes if width is None else min(width, code.lanes)
+        value = decode(self.load_bits(width, stride).resized(code.lanes), self.element)
+        if width == code.lanes or not (fill or self.element.zero):
+            return value
+        lanes = [lane if lane < width else code.lanes for lane in range(code.lanes)]
+        return Vec(code, code.shuffle(value.ir, code.vec(fill).ir, lanes))
+
+    def broadcast(self) -> Vec:
+        return self.load(stride=0)
+
+    def store(self, value: Vec, width: int | None = None, stride: int = 1) -> None:
+        self.store_each([value], [(0, min(width or self.code.lanes, self.code.lanes))], stride)
+
+    def store_each(self, values: Iterable[Vec], places: Iterable[tuple[int, int]], stride: int = 1) -> None:
+        """A place is (offset, lanes in use). `values` is asked for no more at a time than is needed."""
+        pending = zip(values, places, strict=True)
+        while batch := list(itertools.islice(pending, AT_ONCE if self.element.grid else 1)):
+            encoded = encode([value for value, _ in batch], self.element)
+            for bits, (_, (offset, used)) in zip(encoded, batch, strict=True):
+                (self + offset).store_bits(bits, used, stride)
+
+    def zeros(self, count: int) -> Bits:
+        """The bits of `count` values that are 0."""
+        return Bits.of(self.code, type_of(self.element), count, self.element.zero)
+
+    def copy_from(self, source: Pointer | None, count: int, stride: int = 1) -> None:
+        """Write `count` values that are `stride` apart in the source; without a source, zeros."""
+        code, element = self.code, self.element
+        same_codes = source is not None and element.grid and source.element.grid == element.grid
+        unchanged = source is None or source.element == element or same_codes
+        lanes = code.lanes * 4 // element.size if unchanged and stride == 1 else code.lanes
+        for position, width in code.chunks(count, 4 * lanes if stride == 1 else lanes):
+            target = self + position
+            origin = None if source is None else source + position * stride
+            for offset, used in code.vectors(width, lanes):
+                if origin is None:
+                    (target + offset).store_bits(self.zeros(used))
+                elif unchanged:
+                    bits = (origin + offset).load_bits(used, stride)
+                    wider = element.size > origin.element.size
+                    (target + offset).store_bits(bits.converted("zext", type_of(element)) if wider else bits)
+                else:
+                    (target + offset).store((origin + offset).load(used, stride), used)
+
+    def load_int32(self) -> Int:
+        builder = self.code.builder
+        return Int(self.code, builder.sext(builder.load(self.ir, align=4, typ=I32), I64))
+
+    def prefetch(self, *, write: bool = False, level: int = 1) -> None:
+        """Ask for this address's cache line; any address is harmless."""
+        self.code.call("llvm.prefetch.p0", ir.VoidType(), self.ir, I32(int(write)), I32(4 - level), I32(1))

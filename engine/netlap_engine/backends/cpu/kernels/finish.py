@@ -1,0 +1,90 @@
+"""The end of every product kernel: what happens to a tile of results on its way to memory."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from netlap_engine.backends.cpu.emit.functions import activate
+from netlap_engine.backends.cpu.emit.pointers import Pointer
+from netlap_engine.backends.cpu.emit.values import Bits, Index, Vec
+from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
+from netlap_engine.ops import Activation, Quantize
+
+# The arguments that all of them share. Each but the output moves with the output's channel.
+ENDS = ("bias", "scale", "shift", "residual", "twin", "output")
+
+
+def biases(at: dict[str, Pointer], rows: int, channel: Index, width: int) -> list[Bits]:
+    """Where a tile's sums start. "bias" is padded to whole vectors."""
+    bias, code = at["bias"] + channel, at["bias"].code
+    return [(bias + offset).load_bits(code.lanes) for offset, _ in code.vectors(width)] * rows
+
+
+def label(kind: str, arithmetic: Arithmetic, finish: "Finish") -> str:
+    """A kernel's name."""
+    return f"{kind}{'' if arithmetic.name == 'fp32' else '_' + arithmetic.name}{finish.suffix}"
+
+
+@dataclass(frozen=True)
+class Finish:
+    """output = final(activation(x) + residual). Pitches are between pixels, and None for what is absent.
+
+    The twin is a second copy of the output in another element type.
+    """
+
+    pitch: int
+    activation: Activation | Quantize | None = None
+    residual_pitch: int | None = None
+    final: Activation | None = None
+    twin_pitch: int | None = None
+
+    @property
+    def suffix(self) -> str:
+        first = (
+            self.activation.kind if isinstance(self.activation, Activation) else self.activation and "round"
+        )
+        residual = None if self.residual_pitch is None else "add"
+        twin = None if self.twin_pitch is None else "quantize"
+        return "".join(f"+{part}" for part in (first, residual, self.final and self.final.kind, twin) if part)
+
+    def output_at(self, at: dict[str, Pointer], pixel: Index, channel: Index) -> Pointer:
+        return at["output"] + (pixel * self.pitch + channel)
+
+    def prefetch(
+        self, at: dict[str, Pointer], pixel: Index, channel: Index, rows: int, width: int, level: int = 1
+    ) -> None:
+        """Ask for the memory that storing a tile will touch."""
+        for name, pitch in (("output", self.pitch), ("residual", self.residual_pitch)):
+            if pitch is not None:
+                corner = at[name] + (pixel * pitch + channel)
+                for row in range(rows):
+                    for offset in range(0, width, corner.element.per_line):
+                        (corner + (row * pitch + offset)).prefetch(level=level)
+
+    def results(
+        self, at: dict[str, Pointer], values: Sequence[Vec], pixel: Index, channel: Index, width: int
+    ) -> Iterable[Vec]:
+        """`values` are the vectors of consecutive pixels, `width` channels each."""
+        code = values[0].code
+        results = activate(self.activation, values)
+        if self.residual_pitch is not None:
+            residual = at["residual"] + (pixel * self.residual_pitch + channel)
+            places = code.places(len(values) // len(code.vectors(width)), width, self.residual_pitch)
+            results = (
+                value + (residual + offset).load(used)
+                for value, (offset, used) in zip(results, places, strict=True)
+            )
+        return results if self.final is None else activate(self.final, list(results))
+
+    def store(
+        self, at: dict[str, Pointer], values: Sequence[Vec], pixel: Index, channel: Index, width: int
+    ) -> None:
+        code = values[0].code
+        rows, results = (
+            len(values) // len(code.vectors(width)),
+            self.results(at, values, pixel, channel, width),
+        )
+        if self.twin_pitch is not None:
+            results = list(results)
+            twin = at["twin"] + (pixel * self.twin_pitch + channel)
+            twin.store_each(results, code.places(rows, width, self.twin_pitch))
+        self.output_at(at, pixel, channel).store_each(results, code.places(rows, width, self.pitch))

@@ -1,0 +1,99 @@
+"""What all product kernels share: the arithmetic, the weights, and the way from a sum to the output."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from netlap_engine import ops
+from netlap_engine.backends.cpu import packing
+from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
+from netlap_engine.backends.cpu.kernels.finish import ENDS, Finish
+from netlap_engine.backends.cpu.lowering.plan import Plan
+from netlap_engine.backends.cpu.machine import Machine
+from netlap_engine.backends.cpu.views import View
+from netlap_engine.graph import Node
+from netlap_engine.weights import Array, Computed, Quantized, Weight
+
+
+@dataclass(frozen=True)
+class Job:
+    machine: Machine  # with the arithmetic of this product
+    weight: Weight  # its codes, for an integer one
+    finish: Finish
+    ends: dict[str, View | None]
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return self.machine.arithmetic
+
+    @property
+    def output(self) -> View:
+        assert self.ends["output"]
+        return self.ends["output"]
+
+    def computing_in(self, arithmetic: Arithmetic) -> "Job":
+        return replace(self, machine=replace(self.machine, arithmetic=arithmetic))
+
+
+def job_for(plan: Plan, node: Node, finish: Finish, **ends: View | None) -> Job:
+    """`finish` has the pitches of `ends`, and gets the node's activations here."""
+    first, final = node.epilogue.activation, node.epilogue.final
+    assert isinstance(first, ops.Activation | ops.Quantize | None) and isinstance(
+        final, ops.Activation | None
+    )
+    weight, bias, source = node.weights["weight"], node.weights.get("bias"), plan.operand(node).element
+    finish = replace(finish, activation=first, final=final)
+    job = Job(plan.machine, weight, finish, {**dict.fromkeys(ENDS), **ends})
+    filters = weight.shape[0]
+    if not (source.grid and isinstance(weight, Quantized)):
+        job.ends["bias"] = packing.vector(bias, filters)
+        return job.computing_in(Arithmetic(plan.machine.isa)) if job.arithmetic.totals.is_integer else job
+
+    job, factor = _in_output_steps(replace(job, weight=weight.codes))
+    job.ends["bias"] = packing.compensation(weight.codes, source.zero)
+    job.ends["scale"] = packing.vector(_times(weight.steps, factor / source.grid.scale), filters)
+    job.ends["shift"] = packing.vector(bias and _times(bias, factor), filters)
+    return job
+
+
+def _times(weight: Weight, factor: float) -> Weight:
+    def product(values: Array) -> Array:
+        return np.multiply(values, factor, dtype=np.float64).astype(np.float32)
+
+    return Computed(weight.shape, ("times", factor), product, weight)
+
+
+def _in_output_steps(job: Job) -> tuple[Job, float]:
+    """The job for sums that come multiplied by the returned factor, the output's scale where that can be.
+
+    Storing then only rounds, and a last ReLU or clip is just a narrower range of codes.
+    """
+    finish, grid, residual = job.finish, job.output.element.grid, job.ends["residual"]
+    activations = [finish.activation, finish.final]
+    if not grid or (residual and not residual.element.grid) or not all(map(_can_scale, activations)):
+        return job, 1.0
+    low, high = grid.low, grid.high
+    last = 1 if residual or finish.final else 0
+    if isinstance(limit := activations[last], ops.Activation) and limit.kind != "leaky":
+        bounds = (0, np.inf) if limit.kind == "relu" else (limit.alpha, limit.beta)
+        low, high = (int(steps) + grid.zero for steps in grid.steps(np.array(bounds, np.float32)))
+        activations[last] = None
+    first, final = (
+        replace(each, alpha=each.alpha * grid.scale, beta=each.beta * grid.scale)
+        if isinstance(each, ops.Activation) and each.kind == "clip"
+        else each
+        for each in activations
+    )
+    assert not isinstance(final, ops.Quantize)
+    ends = {**job.ends, "output": job.output.on(ops.Grid(1.0, grid.zero, low, high, halves_away=False))}
+    if residual and (own := residual.element.grid):
+        ends["residual"] = residual.on(replace(own, scale=own.scale / grid.scale))
+    return replace(job, finish=replace(finish, activation=first, final=final), ends=ends), grid.scale
+
+
+def _can_scale(activation: ops.Activation | ops.Quantize | None) -> bool:
+    if isinstance(activation, ops.Activation):
+        return activation.kind in ("relu", "leaky") or (
+            activation.kind == "clip" and activation.alpha <= activation.beta
+        )
+    return activation is None

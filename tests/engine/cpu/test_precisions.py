@@ -1,0 +1,122 @@
+"""int8, fp16 and bf16 on every x86 instruction set, real or emulated. test_aarch64.py has ARM's."""
+
+import contextlib
+import os
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import netlap_engine
+from netlap import zoo
+from netlap_engine import NetlapWarning, calibration, ops
+from netlap_engine.backends.cpu import isa
+from tests.engine.cpu import emulated, narrow_cases
+from tests.engine.cpu.guarded import run_on_cpu
+from tests.engine.graphs import Sketch, assert_close, compile_graph, reference_outputs, signed_inputs
+
+SEEDS = int(os.environ.get("NETLAP_TEST_EXAMPLES", "25")) // 25
+EXPECTED = {
+    ("sse", "int8"): "int8-pmaddwd",
+    ("avx2", "int8"): "int8-pmaddwd",
+    ("avx512", "int8"): "int8-pmaddwd",
+    ("avx2-vnni", "int8"): "int8-vnni",
+    ("avx512-vnni", "int8"): "int8-vnni",
+    ("amx", "int8"): "amx_int8",
+    ("sse", "fp16"): "fp16-weights",
+    ("avx2", "fp16"): "fp16-weights",
+    ("avx2", "bf16"): "bf16-weights",
+    ("avx512-bf16", "bf16"): "bf16-dot",
+    ("amx", "bf16"): "amx_bf16",
+}
+
+
+def on(name, monkeypatch):
+    if isa.INSTRUCTION_SETS[name] in isa.supported():
+        return monkeypatch.setenv("NETLAP_ISA", name) or contextlib.nullcontext()
+    if isa.INSTRUCTION_SETS["avx2"] not in isa.supported():
+        pytest.skip("emulating other x86 instruction sets takes AVX2")
+    return emulated.instruction_set(name)
+
+
+@pytest.mark.parametrize(("name", "precision"), EXPECTED)
+def test_every_kernel_family(name, precision, monkeypatch):
+    first = (
+        list(EXPECTED).index((name, precision)) * SEEDS
+    )  # so that the instruction sets see different cases
+    with on(name, monkeypatch):
+        kernels = narrow_cases.check_everything(precision, range(first, first + SEEDS))
+    assert any("gemm" in kernel and EXPECTED[name, precision] in kernel for kernel in kernels)
+
+
+@pytest.mark.parametrize("halves_away", [True, False])
+def test_halves_round_as_the_grid_says_and_nothing_wraps_around(halves_away):
+    graph = Sketch()
+    graph = graph.done(
+        graph.add(ops.Quantize(ops.Grid(4, halves_away=halves_away)), graph.input("x", (519,)))
+    )
+    inputs = {"x": np.float32([*np.arange(-256, 257) / 8, 1e5, -1e5, 1e30, -1e30, np.inf, -np.inf])}
+    ((got,), (expected,)) = run_on_cpu(graph, inputs)[0].values(), reference_outputs(graph, inputs).values()
+    assert np.array_equal(got, expected)
+    assert (got[256 + 1], got[256 - 5], got[-2]) == (
+        (0.25, -0.75, 31.75) if halves_away else (0, -0.5, 31.75)
+    )
+
+
+def step_types(graph):
+    with compile_graph(graph, precision="int8") as runner:
+        return [step.type for step in runner.steps]
+
+
+def test_casts_are_only_at_the_borders_with_float():
+    graph = narrow_cases.small_network()
+    types = step_types(calibration.calibrated(graph, [signed_inputs(graph)]))
+    assert types[0] == "Quantize" and types.count("Quantize") == 1
+    assert not {"Concat", "Activation"} & set(types) and types.count("Binary") == 1  # the gate
+
+
+def test_a_float_trunk_as_ncnn_has_it_needs_no_cast_either():
+    graph, rounding = Sketch(), ops.Quantize(ops.Grid(20))
+    x = graph.conv(graph.add(rounding, graph.input("x", (8, 9, 9))), 16)
+    for _ in range(2):
+        left, right = (graph.conv(graph.add(rounding, x), 8, size) for size in (1, 3))
+        branch = graph.conv(graph.add(rounding, graph.add(ops.Concat(0), left, right)), 16)
+        x = graph.add(ops.Activation("relu"), graph.add(ops.Binary("add"), x, branch))
+    graph = narrow_cases.with_int8_weights(graph.done(x))
+    assert step_types(graph) == ["Quantize", *["Conv"] * 7, "Output"]
+    inputs = signed_inputs(graph)
+    assert_close(run_on_cpu(graph, inputs, precision="int8")[0][x], reference_outputs(graph, inputs)[x], 5e-3)
+
+
+def test_a_product_with_float_weights_in_an_int8_graph_runs_in_float():
+    graph = Sketch()
+    x = graph.conv(graph.add(ops.Quantize(ops.Grid(30)), graph.input("x", (24, 12, 12))), 24, 3, groups=24)
+    graph = graph.done(x, graph.conv(graph.add(ops.Quantize(replace(ops.Grid(30), zero=9)), "x"), 20, 3))
+    inputs = signed_inputs(graph)
+    outputs, kernels = run_on_cpu(graph, inputs, precision="int8")
+    for name, expected in reference_outputs(graph, inputs).items():
+        assert_close(outputs[name], expected)
+    assert not any("int8" in kernel for kernel in kernels)
+
+
+@pytest.mark.parametrize(
+    ("precision", "tolerance", "share"), [("fp16", 3e-2, 2), ("bf16", 1e-1, 2), ("int8", 1e-1, 4)]
+)
+def test_a_zoo_network_says_what_ran_and_needs_less_memory(precision, tolerance, share):
+    network = netlap_engine.load(zoo.path("ncnn-squeezenet"))
+    logits = [network.graph().nodes[-1].inputs[0]]
+    options = {"outputs": logits, "input_shapes": {network.inputs[0]: (3, 67, 67)}, "threads": 2}
+    x = netlap_engine.make_input((3, 67, 67))
+    warned = (
+        pytest.warns(NetlapWarning, match="timing only") if precision == "int8" else contextlib.nullcontext()
+    )
+    with (
+        warned,
+        network.compile(**options) as full,
+        network.compile(precision=precision, **options) as narrow,
+    ):
+        assert_close(narrow.run(x)[logits[0]], full.run(x)[logits[0]], tolerance)
+        settings = narrow.settings
+        assert settings.precision == precision and settings.details["arithmetic"].startswith(precision)
+        assert settings.details["arithmetic"] in settings.description
+        assert settings.details["weight_bytes"] < 1.5 * full.settings.details["weight_bytes"] / share
