@@ -141,6 +141,9 @@ def test_yolo_fastest_quantised_from_ncnn_finds_them_here_and_in_ncnn(netlap, yo
     assert_main_objects(yolo, boxes - (1, 0, 0, 0, 0, 0))
 
 
-def test_yolo_fastest_quantised_from_darknet_finds_them_in_ncnn(netlap, yolo):
-    heads = run_stock("q.param", "q.bin", calibrated_on_other_views(netlap, yolo, ".cfg"))
-    assert_main_objects(yolo, netlap_engine.BoxFinder(netlap_engine.load(f"{yolo}.cfg").graph()).find(heads))
+def test_yolo_fastest_quantised_from_darknet_finds_them_here_and_in_ncnn(netlap, yolo):
+    inputs = calibrated_on_other_views(netlap, yolo, ".cfg")
+    finder = netlap_engine.BoxFinder(netlap_engine.load(f"{yolo}.cfg").graph())
+    assert_main_objects(yolo, finder.find(run_stock("q.param", "q.bin", inputs)))
+    with netlap_engine.load("q.param", "q.bin").compile("reference") as runner:
+        assert_main_objects(yolo, finder.find(runner.run(inputs)))

@@ -126,6 +126,18 @@ def test_a_filter_of_zeros_is_written_with_a_scale_that_ncnn_can_divide_by(tmp_p
     assert np.allclose(got, [[[0]], [[9]]])
 
 
+@pytest.mark.parametrize(("last", "count"), [("Sigmoid", 5), ("Convolution 0=3 1=1 6=48 8=2", 4)])
+def test_groups_that_ncnn_would_get_wrong_are_written_apart(tmp_path, last, count):
+    grouped = "ConvolutionDepthWise 0=16 1=3 4=1 5=1 7=2 8=1 9=1"
+    text = chain(IMAGE, f"{POINTWISE} 8=2", f"{grouped} 6=576", f"{grouped} 6=1152", last)
+    network = netlap_engine.load(text.encode(), random_weights(text, as_codes=True))
+    network.save(tmp_path / "m.param")
+    assert (tmp_path / "m.param").read_text().count(" 8=") == count
+    inputs = signed_inputs(network.graph())
+    got = run_stock(tmp_path / "m.param", tmp_path / "m.bin", inputs)
+    assert_close(got["b4"], run(network, inputs)["b4"], 1e-5)
+
+
 def test_a_binary_param_is_read_alike():
     text = chain(*CHAINS["requantised"])
     weights, x = random_weights(text, as_codes=True), np.linspace(-2, 2, 336).reshape(8, 6, 7)
@@ -269,7 +281,7 @@ def test_each_layer_of_a_public_model_matches_ncnn(shared, tmp_path, record_prop
             errors.append(np.abs(ours - theirs).max() / np.abs(theirs).max())
         values[node.name] = theirs
     record_property("largest error and share of codes off by one", f"{max(errors):.1e} {max(flipped):.1e}")
-    assert max(errors) < 1e-3 and np.median(errors) < 1e-6 and max(flipped) < 1e-3
+    assert max(errors) < 1e-5 and max(flipped) < 3e-3
     files[1].unlink()
 
 

@@ -1,6 +1,7 @@
 """Integer products as ncnn's int8 layers, which quantise their own inputs. Other tensors are float."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -49,7 +50,7 @@ def round_only_at_products(graph: Graph) -> Graph:
     return merge_pairs(replace(graph, nodes=tuple(nodes), tensors=tensors), keep_name)
 
 
-def input_grid(draft: Draft, node: Node) -> ops.Grid | None:
+def _input_grid(draft: Draft, node: Node) -> ops.Grid | None:
     producer = draft.producers.get(node.inputs[0])
     return producer.op.grid if producer and isinstance(producer.op, ops.Quantize) else None
 
@@ -64,7 +65,7 @@ def is_convolution(graph: Graph, node: Node) -> bool:
 
 def filters(draft: Draft, node: Node) -> tuple[dict[int, Value], list[Buffer]]:
     """A convolution's or InnerProduct's int8 parameter, if it has one, and all its buffers."""
-    weight, grid = node.weights["weight"], input_grid(draft, node)
+    weight, grid = node.weights["weight"], _input_grid(draft, node)
     bias = [Buffer(node.weights["bias"])] if "bias" in node.weights else []
     if grid is None or not isinstance(weight, Quantized):
         return {}, [Buffer(weight, tagged=True), *bias]
@@ -72,19 +73,20 @@ def filters(draft: Draft, node: Node) -> tuple[dict[int, Value], list[Buffer]]:
     codes, scales = _with_positive_scales(weight, groups if groups > 1 else weight.shape[0])
     buffers = [Buffer(codes, tagged=True, int8=True), *bias, Buffer(scales), Buffer(filled(grid.scale, 1))]
     mode = SCALE_FOR_EACH_GROUP if groups > 1 else ONE_SCALE
-    if wanted := _requantised(draft, node):
+    readers = requantising_readers(draft.graph, draft.readers, node)
+    if readers and (wanted := _input_grid(draft, readers[0])):
         return {INT8: mode + REQUANTISES}, [*buffers, Buffer(filled(wanted.scale, 1))]
     return {INT8: mode}, buffers
 
 
-def _requantised(draft: Draft, node: Node) -> ops.Grid | None:
-    """The grid of a convolution's result, if only int8 convolutions read it and all on that grid."""
-    graph, readers = draft.graph, draft.readers[node.name]
-    grids = {reader.op.grid if isinstance(reader.op, ops.Quantize) else None for reader in readers}
-    if node.name in graph.outputs or len(grids) != 1 or None in grids:
-        return None
-    products = (node, *(product for reader in readers for product in draft.readers[reader.name]))
-    return grids.pop() if all(is_convolution(graph, product) for product in products) else None
+def requantising_readers(graph: Graph, readers: Mapping[str, list[Node]], node: Node) -> list[Node]:
+    """The int8 convolutions that read a convolution's result, if they share a grid and nothing else does."""
+    quantizers = readers[node.name]
+    if node.name in graph.outputs or not all(isinstance(each.op, ops.Quantize) for each in quantizers):
+        return []
+    products = [product for each in quantizers for product in readers[each.name]]
+    on_one_grid = len({each.op for each in quantizers}) == 1
+    return products if on_one_grid and all(is_convolution(graph, each) for each in (node, *products)) else []
 
 
 def _with_positive_scales(weight: Quantized, count: int) -> tuple[Weight, Weight]:

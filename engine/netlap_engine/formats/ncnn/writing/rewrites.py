@@ -9,6 +9,7 @@ import numpy as np
 from netlap_engine import ops, passes
 from netlap_engine.formats.ncnn.context import filled
 from netlap_engine.formats.ncnn.writing.arithmetic import fusable
+from netlap_engine.formats.ncnn.writing.groups import split_faulty_groups
 from netlap_engine.formats.ncnn.writing.int8 import round_only_at_products
 from netlap_engine.formats.response_norm import join_response_norms
 from netlap_engine.graph import Epilogue, Graph, Node
@@ -22,7 +23,8 @@ def prepare(graph: Graph) -> Graph:
     nodes = {node.name: node for node in graph.nodes}
     for name, node in nodes.items():
         nodes[name] = _per_channel(graph, nodes, node) or node
-    return merge_pairs(passes.simplify(graph.with_nodes(nodes.values())), _fuse_activation)
+    graph = merge_pairs(passes.simplify(graph.with_nodes(nodes.values())), _fuse_activation)
+    return split_faulty_groups(graph)
 
 
 def _fuse_activation(producer: Node, node: Node) -> Node | None:

@@ -34,13 +34,15 @@ def _scale_and_zero(node: Context, dtype: np.dtype[Any]) -> tuple[Known, Known]:
     zero = node.known(2) if node.has(2) else np.zeros(scale.shape, dtype)
     require(dtype.kind in "iu" and scale.dtype.kind == "f", "it needs integer codes and a float scale")
     require(zero.dtype == dtype, f"its zero point is {zero.dtype}, but its codes are {dtype}")
+    with np.errstate(over="ignore"):
+        scale = scale.astype(np.float32)
     require(bool(np.isfinite(scale).all()), "its scale is NaN or infinite")
     if scale.size != 1:
         axis = node.axis(node.get("axis", 1))
         shape[axis] = node.shape()[axis]
         require(scale.shape == (shape[axis],), f"it has {scale.size} scales for an axis of {shape[axis]}")
     require(zero.size == scale.size, f"it has {scale.size} scales, but {zero.size} zero points")
-    return scale.astype(np.float32).reshape(shape), zero.reshape(shape)
+    return scale.reshape(shape), zero.reshape(shape)
 
 
 def _code_type(node: Context) -> np.dtype[Any]:
