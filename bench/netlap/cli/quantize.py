@@ -123,4 +123,4 @@ def _print_losses(losses: Sequence[Loss], count: int) -> None:
     print(f"\nthe written model against fp32, on {count} of the pictures:")
     print_table(header, rows, right=header[1:])
     if not all(loss.mean_cosine >= _POOR_COSINE for loss in losses):
-        warn("int8 changes this model's answers much; check --mean and --scale, or try --percentile 99.99")
+        warn("int8 changes this model's answers much; check --mean and --scale, or try another --percentile")
