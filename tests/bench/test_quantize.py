@@ -11,7 +11,6 @@ from PIL import Image, ImageOps
 import netlap_engine
 from netlap_engine.passes.grids import known_grids
 from tests.bench import harness
-from tests.engine.graphs import INT8_DEVICES
 from tests.engine.ncnn_format.oracle import run_stock
 
 CLASSIFIER = """7767517
@@ -117,7 +116,7 @@ def detected(netlap, yolo, model, *words):
     return np.array([line.split()[:6] for line in out.splitlines()[1:]], float) / (1, 1, 768, 576, 768, 576)
 
 
-@pytest.mark.parametrize("precision", ["fp32"])
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16", pytest.param("int8", marks=pytest.mark.slow)])
 def test_yolo_fastest_finds_the_main_objects_in_each_precision(netlap, yolo, precision):
     assert_main_objects(yolo, detected(netlap, yolo, f"{yolo}.cfg", "--precision", precision))
 
@@ -132,10 +131,9 @@ def calibrated_on_other_views(netlap, yolo, suffix):
     return {"data": np.load(yolo.with_name("input_rgb_u8.npy")) / 255}
 
 
-@pytest.mark.parametrize("device", INT8_DEVICES)
-def test_yolo_fastest_quantised_from_ncnn_finds_them_here_and_in_ncnn(netlap, yolo, device):
+def test_yolo_fastest_quantised_from_ncnn_finds_them_here_and_in_ncnn(netlap, yolo):
     inputs = calibrated_on_other_views(netlap, yolo, ".param")
-    assert_main_objects(yolo, detected(netlap, yolo, "q.param", "--device", device))
+    assert_main_objects(yolo, detected(netlap, yolo, "q.param"))
     Path("lower.param").write_text(Path("q.param").read_text().replace(" 2=0.55", " 2=0.25"))
     (boxes,) = run_stock("lower.param", "q.bin", inputs).values()
     assert_main_objects(yolo, boxes - (1, 0, 0, 0, 0, 0))

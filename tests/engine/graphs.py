@@ -11,8 +11,6 @@ from netlap_engine.graph import GraphBuilder
 from netlap_engine.runner import Runner
 from netlap_engine.weights import Unset
 
-INT8_DEVICES = ["reference"]
-
 
 class Sketch(GraphBuilder):
     """A builder whose weights are synthetic."""

@@ -14,9 +14,11 @@ from netlap_engine.ops import HostOp
 from tests.engine.cpu.guarded import GuardedMemory, check_on_cpu
 from tests.engine.graphs import compile_graph, reference_outputs, signed_inputs
 from tests.engine.ncnn_format.cases import CASES, param_text
+from tests.engine.ncnn_format.test_int8 import CHAINS, chain, random_weights
 from tests.fuzz.mutations import Outcomes, damaged_bytes, damaged_text, seeds
 from tests.onnx_files.models import make_model
 from tests.onnx_files.test_damaged_files import CONSTANTS, VARIED
+from tests.onnx_files.test_qdq import PAIR, qdq
 
 SMALL, BACK = [1, 1, 2, 2, 3, 4, 5], [-1, -1, -2, -3, 0]
 ACTIVATIONS = ["linear", "normalize_channels_softmax", *(name for name in POINTWISE if name != "stair")]
@@ -75,18 +77,18 @@ def is_small(graph):
     return max(sizes) < 4e6 and len(graph.nodes) < 500
 
 
-def run_between_guards(graph):
+def run_between_guards(graph, precision="fp32"):
     """Odd attributes make values overflow or cancel, so this asks only for shapes and no stray access."""
     if not is_small(graph):
         return
     inputs = signed_inputs(graph)
     expected = reference_outputs(graph, inputs)
     if any(isinstance(node.op, HostOp) for node in graph.nodes):
-        with compile_graph(graph, threads=1) as runner:
+        with compile_graph(graph, threads=1, precision=precision) as runner:
             assert runner.run(inputs).keys() == expected.keys()
         return
     memory = GuardedMemory()
-    program = CpuProgram(graph, Request(threads=1), memory)
+    program = CpuProgram(graph, Request(precision=precision, threads=1), memory)
     try:
         got = program.run({name: memory.holding(values) for name, values in inputs.items()})
     finally:
@@ -140,6 +142,22 @@ def test_damaged_onnx_models():
         data = damaged_bytes(sound, chance)
         with outcomes.of(data):
             run_between_guards(netlap_engine.load(data).graph())
+    outcomes.assert_mixed()
+
+
+def test_damaged_int8_models():
+    outcomes = Outcomes()
+    onnx_model = qdq(PAIR + "k = DequantizeLinear<axis=0>(w, ws, wz)  y = Conv(d, k)").SerializeToString()
+    for chance in seeds(8):
+        text = chain(*chance.choice(list(CHAINS.values())))
+        weights = random_weights(text, as_codes=chance.random() < 0.5)
+        for files in (
+            (damaged_text(text, chance).encode(), weights),
+            (text.encode(), weights[:-16] + damaged_bytes(weights[-16:], chance)),  # the last scales
+            (damaged_bytes(onnx_model, chance),),
+        ):
+            with outcomes.of(files):
+                run_between_guards(netlap_engine.load(*files).graph(), "int8")
     outcomes.assert_mixed()
 
 

@@ -15,7 +15,7 @@ from netlap_engine import ModelError, NetlapError, NetlapWarning, UnsupportedErr
 from netlap_engine.passes.grids import known_grids
 from netlap_engine.passes.prune import remove_dead
 from netlap_engine.weights import Quantized
-from tests.engine.graphs import INT8_DEVICES, assert_close, cosine
+from tests.engine.graphs import assert_close, cosine
 from tests.onnx_files.models import load, make_model
 
 pytestmark = pytest.mark.filterwarnings("error::netlap_engine.NetlapWarning")
@@ -92,7 +92,7 @@ def quantized_by_onnxruntime(folder, activations="QUInt8", **choices):
     return onnx.load(folder / "int8.onnx")
 
 
-@pytest.mark.parametrize("device", INT8_DEVICES)
+@pytest.mark.parametrize("device", ["reference", "cpu"])
 @pytest.mark.parametrize(
     "choices",
     [

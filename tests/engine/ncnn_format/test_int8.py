@@ -13,7 +13,7 @@ from netlap_engine import ModelError, NetlapWarning, UnsupportedError, calibrati
 from netlap_engine.backends.reference import evaluate
 from netlap_engine.formats.ncnn import param as syntax
 from netlap_engine.passes.grids import known_grids
-from tests.engine.graphs import INT8_DEVICES, assert_close, cosine, signed_inputs
+from tests.engine.graphs import assert_close, cosine, signed_inputs
 from tests.engine.ncnn_format.oracle import buffers, run_stock, seeded_weights, slow_unless
 from tests.engine.ncnn_format.test_files import as_binary
 
@@ -94,8 +94,7 @@ def run(network, inputs, device="reference", **choices):
         return runner.run(inputs)
 
 
-@pytest.mark.parametrize("device", INT8_DEVICES)
-@pytest.mark.parametrize("as_codes", [True, False], ids=["codes", "floats"])
+@pytest.mark.parametrize(("as_codes", "device"), [(True, "reference"), (False, "reference"), (True, "cpu")])
 @pytest.mark.parametrize("name", CHAINS)
 def test_int8_layers_match_ncnn(tmp_path, name, as_codes, device):
     text = chain(*CHAINS[name])
@@ -256,7 +255,7 @@ def test_the_list_names_every_public_int8_file(shared):
     assert {file.stem for file in shared.glob("models/ncnn/*_int8.param")} == {f"{n}_int8" for n in MODELS}
 
 
-@pytest.mark.parametrize("name", slow_unless(MODELS, "squeezenet_ssd", "mobilenet"))
+@pytest.mark.parametrize("name", slow_unless(MODELS, "mobilenet"))
 def test_each_layer_of_a_public_model_matches_ncnn(shared, tmp_path, record_property, name):
     """Each gets ncnn's input, since one rounding that falls the other way spreads through all that follow."""
     param, shapes = public_model(shared, name)
@@ -285,7 +284,7 @@ def test_each_layer_of_a_public_model_matches_ncnn(shared, tmp_path, record_prop
     files[1].unlink()
 
 
-@pytest.mark.parametrize("device", INT8_DEVICES)
+@pytest.mark.parametrize("device", slow_unless(["reference", "cpu"], "reference"))
 @pytest.mark.parametrize("name", slow_unless(MODELS, "squeezenet"))
 def test_a_public_param_alone_runs_and_is_saved_as_it_runs(shared, tmp_path, record_property, name, device):
     param, shapes = public_model(shared, name)
