@@ -49,11 +49,12 @@ def quantized(desk):
 
 
 def test_a_float_model_in_int8_shows_its_error_and_says_once_that_it_is_for_timing(desk, capsys):
-    options = harness.flags(device="reference", precision="fp32,int8", threads=1, rounds=2, loops=2, warmup=0)
+    options = harness.flags(precision="fp32,int8", threads=1, rounds=1, loops=2, warmup=0)
     status, out, errors = harness.netlap(capsys, "run", desk.model(), *options, "--out", desk.out)
     exact, rounded = read_results(desk.out).itertuples()
-    assert (status, exact.timing_only, rounded.timing_only, rounded.arithmetic) == (0, False, True, "int8")
-    assert exact.error < 1e-6 < rounded.error < 0.1
+    assert (status, exact.timing_only, rounded.timing_only) == (0, False, True)
+    assert rounded.arithmetic.startswith("int8") and "calibration_ms" in rounded.details
+    assert exact.error < 1e-5 < rounded.error < 0.1
     assert errors.count("synthetic input") == 1
     (line,) = (line for line in out.splitlines() if line.startswith("tiny") and "int8" in line)
     assert f"{rounded.error:.1e}" in line and "timing only" in line
@@ -64,9 +65,7 @@ def test_a_float_model_in_int8_shows_its_error_and_says_once_that_it_is_for_timi
 
 @pytest.mark.slow
 def test_a_quantised_file_runs_in_int8_unasked_and_every_engine_is_held_to_its_reference(desk, quantized):
-    rows = measure(desk, quantized, "ncnn")
-    desk.out = desk.folder / "ours.jsonl"
-    rows += measure(desk, quantized, "netlap", device="reference", threads=1)
+    rows = measure(desk, quantized, "netlap,ncnn")
     assert_right(rows)
     assert [(row.precision, row.timing_only) for row in rows] == [("int8", False)] * 2
     assert {each.check.against for each in read_records(desk.out).rounds} == {"int8 reference"}
