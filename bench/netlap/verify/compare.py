@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from netlap.measure.engines.own import without_timing_warning
 from netlap.measure.expected import TOLERANCES as FLOAT_TOLERANCES
 from netlap.measure.expected import softmax_inputs
 from netlap.models import Shapes, describe_shapes, is_quantized
@@ -80,7 +81,9 @@ def compare(network: Network, shapes: Shapes, candidate: Candidate, tolerance: f
     wanted = [*tensors, *logits.values()]
     in_int8 = candidate.precision == "int8" and (candidate.network is network or is_quantized(graph))
     baseline = "int8" if in_int8 else "fp32"
-    with network.compile("reference", precision=baseline, input_shapes=shapes, outputs=wanted) as runner:
+    with without_timing_warning():  # the candidate gives it
+        runner = network.compile("reference", precision=baseline, input_shapes=shapes, outputs=wanted)
+    with runner:
         expected = runner.run(dict(zip(graph.inputs, inputs, strict=True)))
     order = graph.inputs if set(graph.inputs) == set(other.inputs) else other.inputs
     feed = {name: x.reshape(other.shape(name)) for name, x in zip(order, inputs, strict=True)}
