@@ -210,7 +210,8 @@ class Pmaddwd(Integer):
 
     def add_product(self, left: Bits, right: Bits, total: Bits) -> Bits:
         name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[self.lanes]
-        return total + total.instruction(f"x86.{name}", left.viewed(I16), right)
+        total += total.instruction(f"x86.{name}", left.viewed(I16), right)
+        return total.viewed(F32).intrinsic("arithmetic.fence").viewed(I32)  # LLVM would reorder, and spill
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ def fits(arithmetic: Arithmetic, rows: int, vectors: int) -> bool:
     isa, products = arithmetic.isa, arithmetic.instructions - 1  # unfused products need registers too
     if isa.registers >= 32:  # with this many, LLVM loads the panel's next row a step early
         others = 2 * vectors + (rows if isa.multiplies_by_lane else 0) + 3 * products
+        others = max(others, 8) if arithmetic.pack > 1 else others  # and the constants of requantising
     else:
         others = max(vectors + 1 + products, 4) if isa.has_fma else 8
     return rows * vectors + others <= isa.registers
