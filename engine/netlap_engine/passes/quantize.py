@@ -19,11 +19,12 @@ def is_quantized(graph: Graph) -> bool:
 def tensors_to_quantize(graph: Graph) -> set[str]:
     """Of a simplified graph: what products multiply, and the images on the way from one product to another.
 
-    Tensors that fusion does away with, small vectors such as gates, and whatever follows the last product
-    stay float.
+    Tensors that fusion does away with, the inner ones of a layer (a normalisation's squares), small vectors
+    such as gates, and whatever follows the last product stay float.
     """
     chosen: set[str] = set()
     before_product: set[str] = set()
+    of_layers = {name for layer in graph.layers for name in layer.outputs} or graph.tensors
     for node in reversed(fuse_epilogues(graph).nodes):
         if isinstance(node.op, PRODUCTS):
             chosen.add(node.inputs[0])
@@ -31,7 +32,7 @@ def tensors_to_quantize(graph: Graph) -> set[str]:
             before_product.update(node.reads)
         shape = graph.shape(node.name)
         if node.name in before_product and _is_convolutional(node, shape) and math.prod(shape[-2:]) > 1:
-            chosen.add(node.name)
+            chosen.update([node.name] if node.name in of_layers or isinstance(node.op, ops.Conv) else [])
     return chosen
 
 

@@ -66,6 +66,8 @@ _ON_VECTORS = {
     "avx512.packssdw.512": lambda a, b: _pack(a, b, I16, -32768, 32767),
     "avx512.packuswb.512": lambda a, b: _pack(a, b, I8, 0, 255),
     "avx512.mask.cvtps2dq.512": _round,
+    "avx512.rcp14.ps.512": lambda x, _: x.filled(1).apply("fdiv", x),
+    "avx512.rsqrt14.ps.512": lambda x, _: x.filled(1).apply("fdiv", x.intrinsic("sqrt")),
 }
 
 

@@ -9,6 +9,7 @@ import math
 from collections.abc import Mapping
 
 from netlap_engine import ops
+from netlap_engine.backends.cpu.chains import Chain
 from netlap_engine.backends.cpu.elements import FLOAT32, Element
 from netlap_engine.backends.cpu.kernels.stem import MOST_CHANNELS
 from netlap_engine.backends.cpu.packing import as_stored
@@ -27,8 +28,9 @@ _KEEP_AXES = (
     ops.Quantize,
     ops.Slice,
     ops.Upsample,
+    Chain,
 )
-_WRITE_ANYWHERE = (ops.Activation, ops.Affine, ops.Binary, ops.Softmax, ops.YoloHead)
+_WRITE_ANYWHERE = (ops.Activation, ops.Affine, ops.Binary, ops.Softmax, ops.YoloHead, Chain)
 
 
 class Layout:

@@ -48,6 +48,7 @@ class Code:
     def __init__(self, module: Any, name: str, parameters: Sequence[Any], isa: InstructionSet) -> None:
         self.isa = isa
         self.lanes = isa.lanes
+        self.may_estimate = False  # whether 14 bits of a function are enough, and faster to get
         self.function = ir.Function(module, ir.FunctionType(ir.VoidType(), parameters), name)
         self.function.attributes.add("nounwind")
         self._entry = ir.IRBuilder(self.function.append_basic_block("entry"))

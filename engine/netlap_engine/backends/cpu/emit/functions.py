@@ -5,13 +5,14 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 
 from netlap_engine.backends.cpu.emit.conversions import multiplier
-from netlap_engine.backends.cpu.emit.values import Vec
+from netlap_engine.backends.cpu.emit.values import I16, Bits, Vec
 from netlap_engine.ops import Activation, Grid, Quantize
 
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 _LN2_HIGH = 0.693359375  # few enough bits that its products with exponents are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _EXP2 = (1.0000001, 0.69314694, 0.24022122, 0.055507425, 0.009675465, 0.0013266975)
+_ROUGH_EXP2 = (0.99992807, 0.69326099, 0.24261112, 0.055171667)
 
 BINARY: dict[str, Callable[[Vec, Vec], Vec]] = {
     "add": operator.add,
@@ -39,6 +40,22 @@ def _polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
     return result
 
 
+def _estimate(x: Vec, function: str) -> Vec:
+    """AVX-512's "rcp" or "rsqrt", good to 14 bits and many times faster than dividing."""
+    parts = [x.to_bits().shuffle(range(first, first + 16)) for first in range(0, x.code.lanes, 16)]
+    name, whole = f"llvm.x86.avx512.{function}14.ps.512", I16(-1)
+    return Bits.joined(
+        [Bits(x.code, x.code.call(name, p.ir.type, p.ir, p.ir, whole)) for p in parts]
+    ).to_vec()
+
+
+def _over(x: Vec | None, y: Vec) -> Vec:
+    """x / y, or 1 / y."""
+    if not y.code.may_estimate:
+        return 1 / y if x is None else x / y
+    return _estimate(y, "rcp") if x is None else x * _estimate(y, "rcp")
+
+
 def _exp_parts(x: Vec) -> tuple[Vec, Vec]:
     """(2^n, e^r - 1) where x = n ln 2 + r. Taylor's series to r^6 errs by 1.2e-7 for |r| <= ln 2 / 2.
 
@@ -60,11 +77,13 @@ def exp(x: Vec) -> Vec:
 def _one_plus_exp(x: Vec, factor: float) -> Vec:
     """1 + e^(factor x), for the denominators of sigmoid and its relatives: half the work of `exp`.
 
-    With factor x = (n + f) ln 2, a least-squares polynomial gives 2^f within 2e-7 for |f| <= 1/2.
+    With factor x = (n + f) ln 2, a least-squares polynomial gives 2^f within 2e-7 for |f| <= 1/2;
+    the rough one, within 8e-5.
     """
     t = (x * (factor / math.log(2))).clamp(-126.0, 126.0)
     rounded = t + (_ROUNDER + 127)
-    return _polynomial(t - (rounded - (_ROUNDER + 127)), _EXP2).fma(rounded.on_bits(("shl", 23)), 1)
+    fraction = _polynomial(t - (rounded - (_ROUNDER + 127)), _ROUGH_EXP2 if x.code.may_estimate else _EXP2)
+    return fraction.fma(rounded.on_bits(("shl", 23)), 1)
 
 
 def _expm1(x: Vec) -> Vec:
@@ -98,7 +117,7 @@ def _mish(x: Vec) -> Vec:
     """tanh(ln(1 + e)) is n / (n + 2) with n = e (e + 2)."""
     e = exp(x.min(20))
     n = e * (e + 2)
-    return x * n / (n + 2)
+    return _over(x * n, n + 2)
 
 
 def _floor(x: Vec) -> Vec:
@@ -112,10 +131,15 @@ def _stair(x: Vec) -> Vec:
 
 
 def _power(x: Vec, exponent: float) -> Vec:
+    if exponent == -0.75 and x.code.may_estimate:
+        root = _estimate(x, "rsqrt")
+        return root * root * _estimate(root, "rsqrt")
     if exponent < 0:
         return 1 / _power(x, -exponent)
     if exponent == 0.5:
         return x.sqrt()
+    if exponent == 0.75:  # local response normalisation's
+        return (x.sqrt() * x).sqrt()
     if exponent % 1:
         return exp(_log(x) * exponent)
     if exponent <= 1:
@@ -136,14 +160,14 @@ ACTIVATIONS: dict[str, Callable[[Vec, float, float], Vec]] = {
     "clip": lambda x, a, b: x.clamp(a, b),
     "ramp": lambda x, a, b: x.fma(0.1, x.max(0)),
     "elu": lambda x, a, b: (x >= 0).pick(x, _expm1(x) * a) * b,
-    "sigmoid": lambda x, a, b: 1 / _one_plus_exp(x, -1),
+    "sigmoid": lambda x, a, b: _over(None, _one_plus_exp(x, -1)),
     "loggy": lambda x, a, b: _tanh(x * 0.5),
     "tanh": lambda x, a, b: _tanh(x),
-    "swish": lambda x, a, b: x / _one_plus_exp(x, -1),
+    "swish": lambda x, a, b: _over(x, _one_plus_exp(x, -1)),
     "softplus": lambda x, a, b: x.max(0) + _log(1 + exp(-abs(x))),
     "mish": lambda x, a, b: _mish(x),
     "gelu": lambda x, a, b: x * _erf(x * math.sqrt(0.5)).fma(0.5, 0.5),
-    "gelu_tanh": lambda x, a, b: x / _one_plus_exp(x * (x * x).fma(0.03567741, 0.7978846), -2),
+    "gelu_tanh": lambda x, a, b: _over(x, _one_plus_exp(x * (x * x).fma(0.03567741, 0.7978846), -2)),
     "hard_sigmoid": lambda x, a, b: x.fma(a, b).clamp(0, 1),
     "hard_swish": lambda x, a, b: x * x.fma(a, b).clamp(0, 1),
     "lhtan": lambda x, a, b: _bent(x, 0, 1, 1, 0.001, 0),

@@ -218,7 +218,8 @@ class Bits(Value):
         """Lane 0 of each part, then lane 1 of each, and so on. A missing part, never the first, is zeros."""
         first = parts[0]
         assert first is not None
-        whole = cls.joined([first.filled(0) if part is None else part for part in parts])
+        padded = [*parts, *[None] * ((1 << (len(parts) - 1).bit_length()) - len(parts))]
+        whole = cls.joined([first.filled(0) if part is None else part for part in padded])
         return whole.shuffle(
             [p * first.count + lane for lane in range(first.count) for p in range(len(parts))]
         )

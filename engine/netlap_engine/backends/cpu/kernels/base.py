@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from llvmlite import ir
 
-from netlap_engine.backends.cpu.elements import FLOAT32, Element
+from netlap_engine.backends.cpu.elements import BFLOAT16, FLOAT32, Element
 from netlap_engine.backends.cpu.emit.code import Code
 from netlap_engine.backends.cpu.emit.pointers import Pointer
 from netlap_engine.backends.cpu.emit.values import I64, POINTER, Index, Int
@@ -70,6 +70,8 @@ class Typed:
         for index, (name, element) in enumerate(zip(self.kernel.arguments, self.elements, strict=True)):
             slot = code.builder.gep(table, [ir.Constant(I64, index)], source_etype=I64)
             at[name] = Pointer(code, code.builder.load(slot, align=8, typ=POINTER), element)
+        output = at["output"].element if "output" in at else FLOAT32
+        code.may_estimate = isa.lanes == 16 and (output.is_integer or output == BFLOAT16)  # both hold 8 bits
         self.kernel.emit(code, at, Int(code, task))
         code.finish()
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from netlap_engine.backends.cpu.emit.code import Code
 from netlap_engine.backends.cpu.emit.functions import BINARY, CHEAP, across_lanes, activate, exp
 from netlap_engine.backends.cpu.emit.pointers import Pointer
-from netlap_engine.backends.cpu.emit.values import Int, Vec, dot
+from netlap_engine.backends.cpu.emit.values import Bits, Int, Vec, dot
 from netlap_engine.backends.cpu.kernels.base import Kernel
 from netlap_engine.backends.rounding import ceil_div
 from netlap_engine.ops import Activation
@@ -109,6 +109,27 @@ class Map(Strided):
         for index, width in code.chunks(self.line.size, lanes, start, start + self.piece):
             bits = (source + index * stride).load_bits(width, stride)
             (target + index * target_stride).store_bits(bits, width, target_stride)
+
+
+@dataclass(frozen=True)
+class Interleave(Strided):
+    """A copy that takes one value from each of a few lines in turn."""
+
+    ARGUMENTS = ("output", "source")
+
+    ways: Axis
+
+    @property
+    def name(self) -> str:
+        return "interleave"
+
+    def visit(self, code: Code, at: dict[str, Pointer], lines: list[Pointer], start: Int) -> None:
+        (output, source), ways = lines, self.ways.size
+        lanes = code.lanes * 2 // output.element.size
+        for index, width in code.chunks(self.line.size, lanes, start, start + self.piece):
+            origins = (source + index + way * self.ways.strides[1] for way in range(ways))
+            parts = [origin.load_bits(width).resized(lanes) for origin in origins]
+            (output + index * ways).store_bits(Bits.interleaved(parts), width * ways)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 from netlap_engine import ops, passes
 from netlap_engine.backends.base import Step
+from netlap_engine.backends.cpu.chains import Chain, fuse_chains
 from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
 from netlap_engine.backends.cpu.layout import Layout, external
 from netlap_engine.backends.cpu.lowering import elementwise, products, reductions
@@ -37,6 +38,7 @@ LOWERINGS: dict[type[Op], Callable[[Plan, Node, Any, View], None]] = {
     ops.Softmax: reductions.softmax,
     ops.Upsample: elementwise.upsample,
     ops.YoloHead: reductions.yolo_head,
+    Chain: elementwise.binary,
     PooledConv: products.convolution,
 }
 
@@ -51,7 +53,7 @@ class Lowered:
 def lower(graph: Graph, machine: Machine) -> Lowered:
     graph = passes.optimise(graph)
     grids = storage_grids(graph)
-    graph = fuse_pooling(without_idle_quantizers(graph, grids))
+    graph = fuse_chains(fuse_pooling(without_idle_quantizers(graph, grids)), grids)
     layout = Layout(graph, machine.arithmetic.inputs, grids)
     plan = Plan(machine, layout.views)
     plan.twins.update(_twins(graph, layout))

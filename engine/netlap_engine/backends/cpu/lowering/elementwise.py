@@ -8,9 +8,10 @@ import numpy as np
 
 from netlap_engine import ops
 from netlap_engine.backends.cpu import packing
+from netlap_engine.backends.cpu.chains import Chain, fused_activations, steps_of
 from netlap_engine.backends.cpu.elements import Element
 from netlap_engine.backends.cpu.kernels.base import LINE
-from netlap_engine.backends.cpu.kernels.strided import Axis, Map
+from netlap_engine.backends.cpu.kernels.strided import Axis, Interleave, Map
 from netlap_engine.backends.cpu.lowering.plan import Plan
 from netlap_engine.backends.cpu.machine import LEAST_TASK
 from netlap_engine.backends.cpu.views import View, channels_last
@@ -50,6 +51,12 @@ def apply(
     views = [output, *(operand.broadcast(output.shape) for operand in operands)]
     merged = merged_axes([*views, output], range(len(output.shape)), output.shape)
     axes = [Axis(axis.size, axis.strides[:-1]) for axis in merged] or [Axis(1, (1,) * len(views))]
+    if not steps and output.element == operands[0].element and _interleaves(axes):
+        *outer, line, ways = axes
+        plan.launch(
+            Interleave(**walk(plan, outer, line, LEAST_TASK), ways=ways), output=output, source=views[1]
+        )
+        return
     line = min(reversed(axes), key=lambda axis: _cost_per_element(axis, plan.machine.isa.lanes))
     axes.remove(line)
     scattered = [index for index, stride in enumerate(line.strides) if abs(stride) > 1]
@@ -61,6 +68,15 @@ def apply(
         fields = walk(plan, axes, line, LEAST_TASK)
     kernel = Map(**fields, steps=tuple(steps))
     plan.launch(kernel, **dict(zip(kernel.arguments, views, strict=True)))
+
+
+def _interleaves(axes: Sequence[Axis]) -> bool:
+    """Whether a copy with these axes takes from a few adjacent runs in turn, as a channel shuffle does."""
+    return (
+        len(axes) > 1
+        and axes[-1].size in (2, 3, 4)
+        and (axes[-2].strides, axes[-1].strides[0]) == ((axes[-1].size, 1), 1)
+    )
 
 
 def _cost_per_element(line: Axis, lanes: int) -> float:
@@ -90,12 +106,6 @@ def as_pixels(plan: Plan, view: View, evenly_spaced: bool = False, element: Elem
     return view if ready else rearranged(plan, view, channels_last(len(view.shape)), element)
 
 
-def _fused(node: Node) -> list[ops.Activation]:
-    return [
-        step for step in (node.epilogue.activation, node.epilogue.final) if isinstance(step, ops.Activation)
-    ]
-
-
 def activation(plan: Plan, node: Node, op: ops.Activation, output: View) -> None:
     apply(plan, output, [plan.operand(node)], [op])
 
@@ -105,8 +115,8 @@ def quantize(plan: Plan, node: Node, op: ops.Quantize, output: View) -> None:
         apply(plan, output, [plan.operand(node)])
 
 
-def binary(plan: Plan, node: Node, op: ops.Binary, output: View) -> None:
-    apply(plan, output, [plan.operand(node, 0), plan.operand(node, 1)], [op.kind, *_fused(node)])
+def binary(plan: Plan, node: Node, op: ops.Binary | Chain, output: View) -> None:
+    apply(plan, output, [plan.views[name] for name in node.inputs], steps_of(node))
 
 
 def affine(plan: Plan, node: Node, op: ops.Affine, output: View) -> None:
@@ -116,7 +126,7 @@ def affine(plan: Plan, node: Node, op: ops.Affine, output: View) -> None:
         View.contiguous(packing.vector(node.weights.get(role), channels).buffer, shape)
         for role in ("scale", "bias")
     )
-    apply(plan, output, [plan.operand(node), scale, bias], ["mul", "add", *_fused(node)])
+    apply(plan, output, [plan.operand(node), scale, bias], ["mul", "add", *fused_activations(node)])
 
 
 def reshape(plan: Plan, node: Node, op: ops.Reshape, output: View) -> None:
