@@ -113,6 +113,7 @@ _ON_TILES = {
     for name, function in {
         "ldtilecfg": _configure,
         "tileloadd64": _load,
+        "tileloaddt164": _load,
         "tilestored64": _store,
         "tdpbusd": _multiply_bytes,
         "tdpbf16ps": _multiply_bf16,

@@ -85,6 +85,11 @@ class View:
         """The same codes, standing for other values."""
         return replace(self, element=replace(self.element, grid=grid))
 
+    @property
+    def unscaled(self) -> View:
+        """For a kernel that has no use for the scale: layers that differ only in it then share their code."""
+        return self.on(replace(grid, scale=1.0)) if (grid := self.element.grid) else self
+
     def reserve(self, reach: int) -> None:
         """Make the buffer long enough for a kernel that reads `reach` elements, some beyond the view."""
         assert type(self.buffer) is Buffer

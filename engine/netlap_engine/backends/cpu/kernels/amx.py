@@ -23,6 +23,7 @@ from netlap_engine.backends.rounding import ceil_div
 SIDE = 16
 TILE = Tile(2 * SIDE, 2 * SIDE)
 _LEFT, _RIGHT = 4, 6  # the first register of each; the sums are in 0 to 3
+_LONG_ROW = 64  # steps
 
 
 def run_length(depth: int) -> int:
@@ -77,12 +78,14 @@ class AmxGemm(Gemm):
         a, panel = block.a + (row - block.top) * pitch, self._panel(at["b"], column, 0)
         tiles, turn = ceil_div(min(self.blocking.rows, self.rows), TILE.rows), (row - block.top) // TILE.rows
         prefetch = Prefetch.share(panel + self.b_panel, self.b_pitch, tiles, turn, self.depth)
+        # Long rows pass through L1 with a hint that they will not be used again, so that the panel stays.
+        load_left = "tileloaddt164" if self.depth >= _LONG_ROW else "tileloadd64"
         for y, x in _quarters(high, width):
             _transfer("tileloadd64", 2 * y + x, at["bias"] + (column + SIDE * x), 0)
         with code.loop(0, self.depth, run) as k:
             for y, x in _quarters(high, width):
                 if x == 0:
-                    _transfer("tileloadd64", _LEFT + y, a + (y * SIDE * pitch + k * pack), pitch)
+                    _transfer(load_left, _LEFT + y, a + (y * SIDE * pitch + k * pack), pitch)
                 if y == 0:
                     _transfer(
                         "tileloadd64", _RIGHT + x, panel + (k * self.b_pitch + x * SIDE * pack), self.b_pitch

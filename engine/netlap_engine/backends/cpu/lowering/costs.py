@@ -145,8 +145,6 @@ def _best_blocks(
     elsewhere = machine.threads > 1 or step_bytes * rows * depth > l2  # the left matrix is not in this L2
     # The rows' block should stay in L2 while the panels pass it.
     tallest = min(l2 // 3 // (step_bytes * smallest.depth), 16 * tile.rows)
-    if tile == amx.TILE and weight_bytes <= l2 // 2:  # then a short one costs nothing, and stays in L1
-        tallest = min(tallest, 4 * tile.rows)
     best = min(
         (
             replace(smallest, rows=height, columns=width, fetches_rows=elsewhere)

@@ -48,10 +48,13 @@ def walk(plan: Plan, outer: Sequence[Axis], line: Axis, piece: int, work: int = 
 def apply(
     plan: Plan, output: View, operands: Sequence[View], steps: Sequence[ops.Activation | str] = ()
 ) -> None:
+    is_copy = not steps and output.element == operands[0].element
+    if is_copy:
+        output, operands = output.unscaled, [operands[0].unscaled]
     views = [output, *(operand.broadcast(output.shape) for operand in operands)]
     merged = merged_axes([*views, output], range(len(output.shape)), output.shape)
     axes = [Axis(axis.size, axis.strides[:-1]) for axis in merged] or [Axis(1, (1,) * len(views))]
-    if not steps and output.element == operands[0].element and _interleaves(axes):
+    if is_copy and _interleaves(axes):
         *outer, line, ways = axes
         plan.launch(
             Interleave(**walk(plan, outer, line, LEAST_TASK), ways=ways), output=output, source=views[1]

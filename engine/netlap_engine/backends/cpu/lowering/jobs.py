@@ -18,6 +18,7 @@ from netlap_engine.weights import Array, Computed, Quantized, Weight
 @dataclass(frozen=True)
 class Job:
     machine: Machine  # with the arithmetic of this product
+    source: View
     weight: Weight  # its codes, for an integer one
     finish: Finish
     ends: dict[str, View | None]
@@ -43,13 +44,13 @@ def job_for(plan: Plan, node: Node, finish: Finish, **ends: View | None) -> Job:
     )
     weight, bias, source = node.weights["weight"], node.weights.get("bias"), plan.operand(node).element
     finish = replace(finish, activation=first, final=final)
-    job = Job(plan.machine, weight, finish, {**dict.fromkeys(ENDS), **ends})
+    job = Job(plan.machine, plan.operand(node), weight, finish, {**dict.fromkeys(ENDS), **ends})
     filters = weight.shape[0]
     if not (source.grid and isinstance(weight, Quantized)):
         job.ends["bias"] = packing.vector(bias, filters)
         return job.computing_in(Arithmetic(plan.machine.isa)) if job.arithmetic.totals.is_integer else job
 
-    job, factor = _in_output_steps(replace(job, weight=weight.codes))
+    job, factor = _in_output_steps(replace(job, source=job.source.unscaled, weight=weight.codes))
     job.ends["bias"] = packing.compensation(weight.codes, source.zero)
     job.ends["scale"] = packing.vector(_times(weight.steps, factor / source.grid.scale), filters)
     job.ends["shift"] = packing.vector(bias and _times(bias, factor), filters)

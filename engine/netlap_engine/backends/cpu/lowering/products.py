@@ -37,7 +37,8 @@ def convolution(plan: Plan, node: Node, op: ops.Conv, output: View) -> None:
         finish = Finish(target.image.pixel, residual_pitch=residual_pitch, twin_pitch=twin_pitch)
         return job_for(plan, node, finish, residual=residual, twin=twin, output=target)
 
-    job, source, pooled = job_into(output), plan.operand(node), isinstance(op, PooledConv)
+    job, pooled = job_into(output), isinstance(op, PooledConv)
+    source = job.source
     if _is_stem(job, op, source.image):
         _stem(plan, op, source, job)
         return
@@ -225,11 +226,12 @@ def _as_rows(plan: Plan, view: View, width: int) -> View:
 def linear(plan: Plan, node: Node, op: ops.Linear | ops.Dense, output: View) -> None:
     """A 1x1 convolution over the rows; or, for a dense layer on an image, one window that covers it."""
     filters, depth = node.weights["weight"].shape
-    source, added = plan.operand(node), node.epilogue.residual
+    added = node.epilogue.residual
     residual = None if added is None else _as_rows(plan, plan.views[added], filters)
     pitch = output.split((output.size // filters, filters)).strides[0]
     finish = Finish(pitch, residual_pitch=residual.strides[0] if residual else None)
     job = job_for(plan, node, finish, residual=residual, output=output)
+    source = job.source
     is_image = len(source.shape) >= 3 and math.prod(source.shape[:-3]) == 1
     if isinstance(op, ops.Dense) and is_image and source.image.channel == 1:
         _windowed_product(plan, ops.Window((source.shape[-2], source.shape[-1])), 1, source, job, (1, 1))

@@ -22,6 +22,8 @@ def pool(plan: Plan, node: Node, op: ops.Pool, output: View) -> None:
 
 
 def pool_view(plan: Plan, op: ops.Pool, source: View, output: View) -> None:
+    if op.kind == "max" and source.element == output.element:
+        source, output = source.unscaled, output.unscaled
     image = output.image
     per_task = plan.machine.per_task(image.height * image.width, image.channels * op.window.taps)
     plan.launch(Pooling(source.image, image, per_task, op), source=source, output=output)
