@@ -15,6 +15,7 @@ from netlap_engine.backends.cpu.kernels import cook_toom
 from netlap_engine.backends.cpu.kernels.gemm import Blocking
 from netlap_engine.backends.cpu.lowering import costs, products
 from netlap_engine.errors import ModelError
+from netlap_engine.formats import lowering
 from netlap_engine.ops.activation import FUNCTIONS
 from netlap_engine.weights import Unset
 from tests.engine.cpu.guarded import check_on_cpu
@@ -202,6 +203,30 @@ def test_broadcast_arithmetic(data, shape, kind, target):
     axis = data.draw(st.integers(0, len(shape) - 1))
     x = graph.add(ops.Affine(axis), x, weights={role: Unset((shape[axis],)) for role in ("scale", "bias")})
     check_on_cpu(graph.done(with_epilogue(data.draw, graph, x)), **target)
+
+
+@examples
+@given(st.data(), shapes, targets)
+def test_a_chain_of_arithmetic_in_any_order(data, shape, target):
+    graph = Sketch()
+    x, other = graph.input("x", shape), graph.input("y", shape[-1:])
+    for _ in range(data.draw(st.integers(2, 10))):
+        kind, operands = data.draw(st.sampled_from(["add", "sub", "mul", "max"])), [x, other]
+        x = graph.add(ops.Binary(kind), *data.draw(st.permutations(operands)))
+        if activation := data.draw(activations):
+            x = graph.add(activation, x)
+    check_on_cpu(graph.done(x), **target)
+
+
+@pytest.mark.parametrize(("groups", "channels"), [(2, 116), (3, 39), (4, 20)])
+def test_local_response_norm_and_a_channel_shuffle_take_few_passes(groups, channels):
+    graph = Sketch()
+    x = lowering.local_response_norm(
+        graph, graph.conv(graph.input("x", (8, 3, 5)), channels), 0, 5, 1, 0.75, 1
+    )
+    x = graph.add(ops.Transpose((1, 0, 2, 3)), graph.add(ops.Reshape((groups, channels // groups, 3, 5)), x))
+    kernels = check_on_cpu(graph.done(graph.conv(graph.add(ops.Reshape((channels, 3, 5)), x), 8)))
+    assert kernels[1:5] == ["mul", "copy", "add+add+add+add+affine+power+mul", "interleave"]
 
 
 @examples

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -10,9 +11,13 @@ import pytest
 import netlap_engine
 from netlap import zoo
 from netlap_engine import NetlapWarning, calibration, ops
-from netlap_engine.backends.cpu import isa
+from netlap_engine.backends.cpu import compiler, isa
+from netlap_engine.backends.cpu.kernels.arithmetic import arithmetic_for
+from netlap_engine.backends.cpu.lowering import lower
+from netlap_engine.backends.cpu.machine import Machine
 from tests.engine.cpu import emulated, narrow_cases
 from tests.engine.cpu.guarded import run_on_cpu
+from tests.engine.cpu.test_compiling import CACHES, innermost_loops
 from tests.engine.graphs import Sketch, assert_close, compile_graph, reference_outputs, signed_inputs
 
 SEEDS = int(os.environ.get("NETLAP_TEST_EXAMPLES", "25")) // 25
@@ -47,6 +52,31 @@ def test_every_kernel_family(name, precision, monkeypatch):
     with on(name, monkeypatch):
         kernels = narrow_cases.check_everything(precision, range(first, first + SEEDS))
     assert any("gemm" in kernel and EXPECTED[name, precision] in kernel for kernel in kernels)
+
+
+@pytest.mark.parametrize(
+    ("name", "precision", "multiply"),
+    [
+        ("avx2", "int8", "vpmaddwd"),
+        ("avx2-vnni", "int8", "vpdpbusd"),
+        ("avx512-vnni", "int8", "vpdpbusd"),
+        ("avx512-bf16", "bf16", "vdpbf16ps"),
+    ],
+)
+def test_the_real_instructions_make_a_products_inner_loop_without_spills(name, precision, multiply):
+    graph = Sketch()
+    graph = graph.done(graph.conv(graph.conv(graph.conv(graph.input("x", (3, 24, 24)), 8), 128, 5, 3), 96))
+    graph = calibration.calibrated_for_timing(graph) if precision == "int8" else graph
+    machine = Machine(arithmetic_for(isa.INSTRUCTION_SETS[name], precision), CACHES, 1)
+    products = [launch for launch in lower(graph, machine).launches if "gemm" in launch.kernel.name]
+    assert len(products) == 2
+    for launch in products:
+        assembly = compiler.assembly(launch.typed, machine.isa)
+        hottest = max(innermost_loops(assembly), key=lambda loop: loop.count(multiply))
+        assert hottest.count(multiply) >= 24 and not re.search(
+            r"mm\d+, .*\(%r[sb]p\)$", hottest, re.MULTILINE
+        )
+        assert "call" not in assembly  # the loader has no library to link to
 
 
 @pytest.mark.parametrize("halves_away", [True, False])
