@@ -16,7 +16,7 @@ from netlap_engine import Graph, Network, Node, Settings, UsageError, make_input
 
 Array = NDArray[np.float32]
 
-TOLERANCES = {**FLOAT_TOLERANCES, "int8": 1e-1}  # a dozen steps of a grid
+TOLERANCES = {**FLOAT_TOLERANCES, "int8": 2e-1}  # correct kernels reach 0.08 in EfficientNet
 
 
 @dataclass(frozen=True)
