@@ -71,6 +71,8 @@ def test_a_killed_or_interrupted_controller_leaves_the_host_measuring_undisturbe
 
 def test_later_runs_send_only_what_is_missing_and_a_wiped_host_repeats_nothing(lab):
     board, model, out = lab.board("pi"), write_model(lab.folder), lab.folder / "out.jsonl"
+    settings = ["no_log=true", "task_timeout=2", "display_ok_hosts=false", "stdout_callback=minimal"]
+    (lab.folder / "ansible.cfg").write_text("\n".join(["[defaults]", *settings]))
     status, table, err = lab.run(model, "--on", "pi", *QUICK, "--dry-run")
     assert (status, phases(err, "pi")) == (0, ["connecting", "installing", "planning", "done"])
     assert table.splitlines()[1].split()[:2] == ["pi", "tiny"]
@@ -85,6 +87,9 @@ def test_later_runs_send_only_what_is_missing_and_a_wiped_host_repeats_nothing(l
     status, _, err = finish(controller)
     assert (status, phases(err, "pi")) == (0, ["measuring", "collecting", "done"])
     assert len(netlap.read_layers(out)) > 0
+
+    by_hand = [board.netlap / "venv/bin/netlap", "run", model, "--rounds", "2", "--until", "50%"]
+    subprocess.run(by_hand, cwd=lab.folder, check=True)  # without the libraries for reports
 
     weights = (lab.folder / "tiny.weights").read_bytes()
     (stored,) = [path for path in board.netlap.glob("store/*") if path.read_bytes() == weights]
@@ -143,6 +148,13 @@ def test_a_controller_installed_from_the_wheel_can_run_a_fleet(lab):
     subprocess.run(command, cwd=lab.folder, env=environment, check=True, timeout=PATIENCE_S)
     (row,) = netlap.read_results(lab.folder / "out.jsonl").itertuples()
     assert (row.host, row.model, row.check) == ("pi", "cifar", "right")
+
+
+def test_host_key_checking_that_the_user_has_relaxed_stays_so(lab):
+    lab.board("stranger", trusted=False)
+    (lab.folder / "ansible.cfg").write_text("[defaults]\nhost_key_checking = false\n")
+    read_until(lab.start("cifar", "--on", "stranger"), "stranger: installing")
+    assert "ssh-ed25519" in (lab.folder / "known_hosts").read_text()
 
 
 def test_hosts_that_lack_python_or_venv_are_told_what_to_install(lab):

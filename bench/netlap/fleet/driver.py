@@ -25,7 +25,15 @@ WORK = "NETLAP_FLEET_WORK"  # the environment variable that names a run's scratc
 
 _EXTRA = ("ansible", "ansible_runner", "packaging", "pip")
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_UNTRUSTED_KEY = "Host key verification failed"
+_OR_NAME_ONE = "or give its path as ansible_python_interpreter in an inventory"
+_ADVICE = {  # for what ssh and Ansible say at length, or obscurely
+    "IDENTIFICATION HAS CHANGED": "its host key has changed; connect with ssh to see what to do",
+    "Host key verification failed": "Host key verification failed; connect once with ssh, and check its key",
+    "closed by UNKNOWN port 65535": "its jump host or proxy failed; connect with ssh to see why",
+    "SyntaxError|Ansible requires Python|requires a minimum of Python": (
+        f"its Python is too old; install 3.10 or later on its PATH, {_OR_NAME_ONE}"
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -166,12 +174,10 @@ def _cause(result: Mapping[str, Any]) -> str:
         if item.get("failed") or item.get("unreachable"):
             return _cause(item)
     if result.get("rc") == 127 and "module_stderr" in result:
-        return "Ansible finds no Python there; run there: sudo apt install python3"
+        return f"Ansible finds no Python there; run there: sudo apt install python3, {_OR_NAME_ONE}"
     text = _one_line(result.get("stderr") or result.get("module_stderr") or result.get("msg") or "")
     text = re.sub(r"^(Task failed: |Module failed: |Failed to connect to the host via ssh: ?)+", "", text)
-    if _UNTRUSTED_KEY in text and "HAS CHANGED" not in text:
-        return f"{_UNTRUSTED_KEY}; connect once with ssh, and check its key"
-    return text[-600:]
+    return next((advice for sign, advice in _ADVICE.items() if re.search(sign, text)), text[-600:])
 
 
 def _inventory_problem(path: Path, errors: str) -> str:

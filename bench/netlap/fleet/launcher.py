@@ -25,10 +25,19 @@ def end_family(pid: int) -> None:
                 process.kill()
 
 
+def _calm_ansible() -> None:
+    """At 1 ms, waiting takes 15% of a CPU. The setting has no variable, and ansible.cfg is the user's."""
+    from ansible import constants
+
+    constants.DEFAULT_INTERNAL_POLL_INTERVAL = max(constants.DEFAULT_INTERNAL_POLL_INTERVAL, 0.025)
+
+
 def main() -> None:
     sys.path[:] = json.loads(os.environ[SEARCH_PATH])
     signal.signal(signal.SIGHUP, lambda *_: end_family(os.getpid()))  # ansible-runner's terminal has closed
     del sys.argv[0]
+    if sys.argv[0] == "ansible.cli.playbook":
+        _calm_ansible()
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
 
 

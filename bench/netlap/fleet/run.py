@@ -6,6 +6,7 @@ import hashlib
 import os
 import tempfile
 import uuid
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,7 +24,7 @@ from netlap.results.merge import lacking
 from netlap.results.reader import Records, read_records
 from netlap.results.records import Cell, Fleet
 from netlap.results.writer import ResultWriter, encode
-from netlap_engine import NetlapError, UsageError
+from netlap_engine import NetlapError, NetlapWarning, UsageError
 
 _RESULTS = "results.jsonl"  # in the sweep's folder on a host
 
@@ -180,7 +181,9 @@ class FleetRun:
 
     def _collect(self, host: HostState, fetched: Path, writer: ResultWriter) -> None:
         try:
-            found = read_records(fetched).of_host(host.name)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", NetlapWarning)  # of a torn line, which the host tells of
+                found = read_records(fetched).of_host(host.name)
         except NetlapError as error:
             host.problem = f"its results cannot be read: {str(error).replace(str(fetched), _RESULTS)}"
             return

@@ -6,6 +6,8 @@
   hosts: all
   strategy: free
   gather_facts: false
+  no_log: false
+  timeout: 0
   vars:
     ansible_become: false
     ansible_pipelining: true

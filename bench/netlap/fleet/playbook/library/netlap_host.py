@@ -155,6 +155,7 @@ class Host:
                 wheel = Path(folder, self.job["wheel"]["name"])
                 shutil.copyfile(self.store / self.job["wheel"]["checksum"], wheel)
                 self._pip_install([wheel])
+            self._compile()
             self._record({**installed, "wheel": self.job["wheel"]})
 
     def _make_venv(self, wheels: Path) -> Any:
@@ -171,7 +172,14 @@ class Host:
             return json.loads((folder / "requirements.json").read_text())
 
     def _pip_install(self, wheels: list[Path]) -> None:
-        options = ["--no-index", "--no-deps", "--force-reinstall", "--no-cache-dir", "--quiet"]
+        options = [
+            "--no-index",
+            "--no-deps",
+            "--force-reinstall",
+            "--no-compile",
+            "--no-cache-dir",
+            "--quiet",
+        ]
         done = subprocess.run(
             [*self.python, str(self.venv / "pip.whl/pip"), "--isolated", "install", *options, *wheels],
             env={**os.environ, "PIP_CONFIG_FILE": os.devnull, "TMPDIR": str(wheels[0].parent)},
@@ -181,6 +189,14 @@ class Host:
         )
         if done.returncode != 0:
             raise Refusal(f"pip could not install into {self.venv}: {_last_line(done.stdout)}")
+
+    def _compile(self) -> None:
+        """Or the first round would time it. Unlike pip, this takes every core and skips most of the files."""
+        unused = r"/site-packages/(pygments|.*/tests?)/"
+        command = [*self.python, "-m", "compileall", "-qq", "-j0", "-x", unused, str(self.venv / "lib")]
+        subprocess.call(
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
 
     def _record(self, installed: dict[str, Any]) -> None:
         """After a power cut, the stamp must not vouch for files that never reached the card."""
