@@ -123,14 +123,14 @@ def test_collecting_again_adds_each_record_once_even_after_a_torn_line(fleet, ca
 
 
 def test_resuming_keeps_the_hosts_and_options_that_are_not_given(fleet, capsys):
-    start = ["cifar", "--on", "pi,rock", "--precision", "fp16", "--loops", 5, "--cpus", "big"]
+    start = ["cifar", "--on", "pi,rock", "--seed", 7, "--loops", 5, "--cpus", "big"]
     status, _, err = netlap(capsys, "run", *start, "--out", "out.jsonl")
     assert (status, "rock: failed: Ansible stopped early: its last words" in err) == (1, True)
     resume = ["run", "--resume", "--out", "out.jsonl"]
-    netlap(capsys, *resume, "--precision", "fp32")
+    netlap(capsys, *resume, "--seed", 0)
     assert list(fleet.orders) == ["pi", "rock"]
     sweep = make_sweep({"models": "cifar", "loops": 5, "cpus": "big", "host": "pi"})
-    assert make_sweep({"precision": "fp16", **fleet.orders["pi"]}) == sweep  # over its own earlier session
+    assert make_sweep({"seed": 7, **fleet.orders["pi"]}) == sweep  # over its own earlier session
 
     assert "this leaves out pi;" in netlap(capsys, *resume, "--on", "rock,orin")[2]
     assert list(fleet.orders) == ["rock", "orin"]
