@@ -35,7 +35,7 @@ def fits(arithmetic: Arithmetic, rows: int, vectors: int) -> bool:
         others = 2 * vectors + (rows if isa.multiplies_by_lane else 0) + 3 * products
         others = max(others, 8) if arithmetic.pack > 1 else others  # and the constants of requantising
     else:
-        others = max(vectors + 1 + 2 * products, 4) if isa.has_fma else 8
+        others = max(vectors + 1 + products, 4) if isa.has_fma else 8
     return rows * vectors + others <= isa.registers
 
 
