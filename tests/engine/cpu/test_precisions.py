@@ -15,8 +15,9 @@ from netlap_engine.backends.cpu import compiler, isa
 from netlap_engine.backends.cpu.kernels.arithmetic import arithmetic_for
 from netlap_engine.backends.cpu.lowering import lower
 from netlap_engine.backends.cpu.machine import Machine
+from netlap_engine.weights import Unset
 from tests.engine.cpu import emulated, narrow_cases
-from tests.engine.cpu.guarded import run_on_cpu
+from tests.engine.cpu.guarded import check_on_cpu, run_on_cpu
 from tests.engine.cpu.test_compiling import CACHES, innermost_loops
 from tests.engine.graphs import Sketch, assert_close, compile_graph, reference_outputs, signed_inputs
 
@@ -86,11 +87,22 @@ def test_halves_round_as_the_grid_says_and_nothing_wraps_around(halves_away):
         graph.add(ops.Quantize(ops.Grid(4, halves_away=halves_away)), graph.input("x", (519,)))
     )
     inputs = {"x": np.float32([*np.arange(-256, 257) / 8, 1e5, -1e5, 1e30, -1e30, np.inf, -np.inf])}
-    ((got,), (expected,)) = run_on_cpu(graph, inputs)[0].values(), reference_outputs(graph, inputs).values()
+    (got,) = run_on_cpu(graph, inputs, precision="int8")[0].values()
+    (expected,) = reference_outputs(graph, inputs).values()
     assert np.array_equal(got, expected)
     assert (got[256 + 1], got[256 - 5], got[-2]) == (
         (0.25, -0.75, 31.75) if halves_away else (0, -0.5, 31.75)
     )
+
+
+@pytest.mark.parametrize("name", ["avx2-vnni", "amx"])
+def test_rows_in_reverse_are_not_read_beyond_their_buffer(name, monkeypatch):
+    graph = Sketch()
+    x = graph.add(ops.Quantize(ops.Grid(30)), graph.input("x", (4, 25)))
+    x = graph.add(ops.Slice.along((4, 25), 0, range(3, -1, -1)), x)
+    y = graph.add(ops.Linear(16), x, weights={"weight": Unset((16, 25))})
+    with on(name, monkeypatch):
+        check_on_cpu(narrow_cases.with_int8_weights(graph.done(y)), precision="int8")
 
 
 def step_types(graph):

@@ -184,6 +184,7 @@ def _windowed_product(
     in_place = (
         window == ops.Window((1, 1))
         and image.row == size[1] * image.pixel
+        and image.pixel > 0  # what is read beyond the last row must lie after it
         and source.element == arithmetic.operand(source.element)
         and (depth == channels or is_integer)  # a weight of zero cancels any code, but not a NaN
     )
