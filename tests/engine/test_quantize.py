@@ -14,7 +14,8 @@ from netlap_engine.ops import Grid, Quantize
 from netlap_engine.passes.grids import keeps_grid, known_grids, share_quantizers, storage_grids
 from netlap_engine.passes.quantize import dequantize, is_quantized, quantize, tensors_to_quantize
 from netlap_engine.weights import Quantized, Stored
-from tests.engine.graphs import Sketch, assert_close, cosine, reference_outputs, signed_inputs
+from tests.engine.cpu.narrow_cases import with_int8_weights
+from tests.engine.graphs import Sketch, assert_close, compile_graph, cosine, reference_outputs, signed_inputs
 
 COARSE, FINE, OFF_CENTRE = Grid(4.0), Grid(50.0), Grid(50.0, -100, -128, 127, halves_away=False)
 RELU = ops.Activation("relu")
@@ -191,6 +192,36 @@ def test_a_network_is_quantised_on_samples_and_then_runs_in_int8():
         quantized.graph({"x": (3, 8, 8)})
     with pytest.raises(UnsupportedError, match="Vulkan has no int8"):
         quantized.compile("vulkan")
+
+
+def products_in_int8(runner):
+    return ["int8" in step.kernel for step in runner.steps if step.type == "Conv"]
+
+
+def test_products_stay_integer_ones_between_callbacks():
+    x = np.random.default_rng(0).uniform(-1, 1, (3, 6, 6))
+    network = netlap_engine.load(PARAM).quantize([x])
+    with network.compile(after_layer=lambda event: None) as runner, network.compile("reference") as exact:
+        assert products_in_int8(runner) == [True, True]
+        assert_close(runner.run(x)["y"], exact.run(x)["y"])
+
+
+def test_a_product_stays_an_integer_one_when_its_operand_passes_a_host_operator_by():
+    class Negate(ops.HostOp):
+        def infer(self, inputs, weights):
+            return inputs[0]
+
+        def reference(self, inputs, weights):
+            return -inputs[0]
+
+    graph, x = sketch()
+    rounding = Quantize(Grid(30))
+    joined = graph.add(ops.Concat(0), graph.add(rounding, x), graph.add(rounding, graph.add(Negate(), x)))
+    graph = with_int8_weights(graph.done(graph.conv(joined, 8)))
+    inputs, (y,) = signed_inputs(graph), graph.outputs
+    with compile_graph(graph, precision="int8") as runner:
+        assert products_in_int8(runner) == [True]
+        assert_close(runner.run(inputs)[y], reference_outputs(graph, inputs)[y])
 
 
 def test_samples_of_zeros_give_a_model_that_runs():

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from netlap_engine.backends.base import Program, Timing
 from netlap_engine.errors import UnsupportedError
 from netlap_engine.graph import Graph
+from netlap_engine.passes.grids import known_grids, with_integer_products
 from netlap_engine.passes.prune import remove_dead
 from netlap_engine.weights import Array
 
@@ -45,6 +46,7 @@ class LayerwiseProgram(Program):
         self._outputs, self._before, self._after = graph.outputs, before, after
         self._stages: list[_Stage] = []
         layers, readers = {layer.name: layer for layer in graph.layers}, graph.readers()
+        grids = known_grids(graph)
         with contextlib.ExitStack() as on_failure:
             for name, group in itertools.groupby(graph.nodes, key=lambda node: node.sources[0]):
                 nodes = {node.name: node for node in group}
@@ -53,9 +55,8 @@ class LayerwiseProgram(Program):
                 )
                 shown = (*graph.outputs, *(layers[name].outputs if name in layers else ()))
                 outputs = [x for x in nodes if x in shown or any(r.name not in nodes for r in readers[x])]
-                program = build(
-                    replace(graph, inputs=reads, nodes=tuple(nodes.values()), outputs=tuple(outputs))
-                )
+                part = replace(graph, inputs=reads, nodes=tuple(nodes.values()), outputs=tuple(outputs))
+                program = build(with_integer_products(part, grids))
                 on_failure.callback(program.close)
                 kind = layers[name].type if name in layers else nodes[outputs[-1]].op.type
                 flops = sum(map(graph.flops, nodes.values()))

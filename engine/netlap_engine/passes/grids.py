@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from netlap_engine import ops
-from netlap_engine.graph import Graph, Node
+from netlap_engine.graph import Graph, Node, Tensor
 from netlap_engine.passes.prune import remove_identities
+from netlap_engine.weights import Quantized
 
 _VIEWS = (ops.Identity, ops.Reshape, ops.Slice, ops.Transpose)
 _MOVEMENTS = (*_VIEWS, ops.Concat, ops.Upsample)
@@ -69,6 +70,25 @@ def without_idle_quantizers(graph: Graph, grids: Mapping[str, ops.Grid]) -> Grap
 
     nodes = (replace(node, op=ops.Identity()) if is_idle(node) else node for node in graph.nodes)
     return remove_identities(graph.with_nodes(nodes))
+
+
+def with_integer_products(graph: Graph, grids: Mapping[str, ops.Grid]) -> Graph:
+    """For a graph that has lost Quantize nodes, as a part of another has. `grids` were known before.
+
+    A product whose operand lay on a grid gets a Quantize of its own, unless that grid is still known.
+    """
+    known, tensors, nodes = known_grids(graph), dict[str, Tensor](), []
+    for node in graph.nodes:
+        operand = node.inputs[0] if isinstance(node.weights.get("weight"), Quantized) else None
+        if operand is not None and operand in grids and operand not in known:
+            name = f"{node.name}#input"
+            while name in graph.tensors:
+                name += "#"
+            tensors[name] = graph.tensors[operand]
+            nodes.append(Node(name, ops.Quantize(grids[operand]), (operand,), sources=node.sources[:1]))
+            node = replace(node, inputs=(name,))
+        nodes.append(node)
+    return replace(graph, nodes=tuple(nodes), tensors={**graph.tensors, **tensors}) if tensors else graph
 
 
 def share_quantizers(graph: Graph) -> Graph:

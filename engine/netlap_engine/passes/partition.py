@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from netlap_engine import ops
 from netlap_engine.graph import Graph, Node
+from netlap_engine.passes.grids import known_grids, with_integer_products
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def partition(graph: Graph, on_host: Container[str]) -> list[Segment]:
             turn_of[node.name] = turn
             turns[turn].append(node)
 
-    segments = []
+    segments, grids = [], known_grids(graph)
     wanted_later = set(graph.outputs)
     for turn, nodes in sorted(turns.items(), reverse=True):
         outside = dict.fromkeys(name for node in nodes for name in node.reads if turn_of.get(name) != turn)
@@ -48,5 +49,5 @@ def partition(graph: Graph, on_host: Container[str]) -> list[Segment]:
             outputs=tuple(node.name for node in nodes if node.name in wanted_later),
         )
         wanted_later.update(part.inputs)
-        segments.append(Segment(part, on_host=turn % 2 == 1))
+        segments.append(Segment(with_integer_products(part, grids), on_host=turn % 2 == 1))
     return segments[::-1]

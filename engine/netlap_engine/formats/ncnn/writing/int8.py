@@ -13,7 +13,7 @@ from netlap_engine.formats.ncnn.layers.products import INT8, ONE_SCALE, REQUANTI
 from netlap_engine.formats.ncnn.param import Value
 from netlap_engine.formats.ncnn.writing.draft import Buffer, Draft
 from netlap_engine.graph import Graph, Node
-from netlap_engine.passes.grids import known_grids
+from netlap_engine.passes.grids import known_grids, with_integer_products
 from netlap_engine.passes.merge import merge_pairs
 from netlap_engine.passes.quantize import is_quantized
 from netlap_engine.weights import Quantized, ScaledRows, Stored, Weight
@@ -25,29 +25,23 @@ def round_only_at_products(graph: Graph) -> Graph:
     """The graph with a Quantize of its own before each integer product, and no other."""
     if not is_quantized(graph):
         return graph
-    grids, tensors, nodes = known_grids(graph), dict(graph.tensors), []
     in_file = {name for layer in graph.layers for name in layer.outputs}
-    for node in graph.nodes:
-        if isinstance(node.op, ops.Quantize):
-            if node.op.grid.zero:
-                raise UnsupportedError(
-                    f"ncnn's int8 has no zero points, but {node.inputs[0]} is quantised with one; "
-                    "save the model in fp32, or calibrate it again with `netlap quantize`"
-                )
-            node = replace(node, op=ops.Identity())
-        elif isinstance(node.weights.get("weight"), Quantized) and (grid := grids.get(node.inputs[0])):
-            name = f"{node.name}#input"
-            while name in tensors:
-                name += "#"
-            tensors[name] = tensors[node.inputs[0]]
-            nodes.append(Node(name, ops.Quantize(grid), node.inputs, sources=node.sources[:1]))
-            node = replace(node, inputs=(name,))
-        nodes.append(node)
+
+    def unrounded(node: Node) -> Node:
+        if not isinstance(node.op, ops.Quantize):
+            return node
+        if node.op.grid.zero:
+            raise UnsupportedError(
+                f"ncnn's int8 has no zero points, but {node.inputs[0]} is quantised with one; "
+                "save the model in fp32, or calibrate it again with `netlap quantize`"
+            )
+        return replace(node, op=ops.Identity())
 
     def keep_name(producer: Node, node: Node) -> Node | None:
         return producer if isinstance(node.op, ops.Identity) and producer.name not in in_file else None
 
-    return merge_pairs(replace(graph, nodes=tuple(nodes), tensors=tensors), keep_name)
+    in_float = graph.with_nodes(map(unrounded, graph.nodes))
+    return merge_pairs(with_integer_products(in_float, known_grids(graph)), keep_name)
 
 
 def _input_grid(draft: Draft, node: Node) -> ops.Grid | None:
