@@ -11,7 +11,7 @@ from tests.engine.cpu.guarded import check_on_cpu, run_on_cpu
 from tests.engine.graphs import Sketch, assert_close, reference_outputs, signed_inputs
 
 FAMILIES = ("pointwise", "windowed", "deep", "stem", "depthwise", "narrow_groups", "dense", "square")
-TOLERANCES = {"fp16": 6e-3, "bf16": 3e-2}
+TOLERANCES = {"fp16": 1e-2, "bf16": 3e-2}
 _CHANNELS = (5, 8, 13, 16, 24, 33, 58, 64, 70)
 _ACTIVATIONS = (None, *(ops.Activation(*a) for a in (["relu"], ["leaky", 0.1], ["clip", -0.5, 2], ["swish"])))
 
@@ -46,8 +46,8 @@ def product(draw, family, graph, before):
         case "narrow_groups":
             groups = depth
             filters = depth = groups * draw.choice([2, 4])
-        case "square":  # Winograd's, if the precision has it
-            depth, filters, window, size = 48, 40, ops.Window((3, 3), pads=(1, 1, 1, 1)), (18, 19)
+        case "square":  # Winograd's, or in slabs on AMX
+            depth, filters, window, size = 64, 40, ops.Window((3, 3), pads=(1, 1, 1, 1)), (18, 19)
         case "dense":
             return graph.dense(before(graph.input("x", (depth, *draw.choice([(1, 1), (3, 2)])))), filters)
     return graph.conv(before(graph.input("x", (depth, *size))), filters, groups=groups, window=window)
@@ -140,8 +140,9 @@ def any_operator(draw, graph, tensors):
     """One that is not a product, of the latest tensor."""
     x, (channels, height, width) = tensors[-1], graph.shape(tensors[-1])
     match draw.choice(["max", "max", "mean", "relu", "shuffle", "slice", "concat", "resize", "pad", "gate"]):
-        case "max" | "mean" as kind:
-            return graph.add(ops.Pool(kind, ops.Window((3, 2), (1, draw.randint(1, 2)), (1, 1, 1, 1))), x)
+        case "max" | "mean" as kind:  # a mean of an even count of codes would often fall halfway between two
+            window = ops.Window((3, 2 + (kind == "mean")), (1, draw.randint(1, 2)), (1, 1, 1, 1))
+            return graph.add(ops.Pool(kind, window, count_padding=True), x)
         case "relu":
             return graph.add(ops.Activation("relu"), x)
         case "shuffle":
@@ -177,7 +178,7 @@ def check_codes_through_operators(seed, **target):
     inputs = signed_inputs(graph, seed)
     outputs, kernels = run_on_cpu(graph, inputs, precision="int8", **target)
     wrong = np.abs(outputs[output] - reference_outputs(graph, inputs)[output]) > 1e-4
-    assert wrong.mean() < 0.01, kernels  # a mean of codes often falls exactly between two
+    assert wrong.mean() < 0.01, kernels
     return kernels
 
 

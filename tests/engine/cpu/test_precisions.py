@@ -56,6 +56,24 @@ def test_every_kernel_family(name, precision, monkeypatch):
 
 
 @pytest.mark.parametrize(
+    "window",
+    [
+        ops.Window((3, 3)),
+        ops.Window((2, 1), (1, 2), (3, 0, 0, 0), (2, 1)),
+        ops.Window((5, 2), (1, 3), (0, 1, 2, 2), (1, 2)),
+    ],
+)
+def test_amx_gathers_a_row_of_taps_once_for_the_windows_above_one_another(window, monkeypatch):
+    graph = Sketch()
+    x = graph.add(ops.Quantize(ops.Grid(40, 5)), graph.input("x", (128, 13, 11)))
+    graph = narrow_cases.with_int8_weights(graph.done(graph.conv(x, 38, groups=2, window=window)))
+    machine = Machine(arithmetic_for(isa.INSTRUCTION_SETS["amx"], "int8"), CACHES, 3)
+    assert lower(graph, machine).launches[1].kernel.slabs == window.kernel[0]
+    with on("amx", monkeypatch):
+        check_on_cpu(graph, threads=3, tolerance=1e-6, precision="int8")
+
+
+@pytest.mark.parametrize(
     ("name", "precision", "multiply"),
     [
         ("avx2", "int8", "vpmaddwd"),

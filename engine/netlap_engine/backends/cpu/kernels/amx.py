@@ -19,6 +19,7 @@ from netlap_engine.backends.cpu.emit.values import I8, I64, Bits, Int
 from netlap_engine.backends.cpu.kernels.gemm import Block, Gemm
 from netlap_engine.backends.cpu.kernels.tile import Prefetch, Tile
 from netlap_engine.backends.rounding import ceil_div
+from netlap_engine.ops import Window
 
 SIDE = 16
 TILE = Tile(2 * SIDE, 2 * SIDE)
@@ -31,9 +32,32 @@ def run_length(depth: int) -> int:
     return ceil_div(depth, ceil_div(depth, SIDE))
 
 
+def slabs_of(window: Window, channels: int, pack: int) -> int:
+    """The rows of taps that can be gathered once for all windows, or 1."""
+    steps, rest = divmod(window.kernel[1] * channels, pack)
+    in_whole_runs = not rest and steps % run_length(steps) == 0 and run_length(steps) >= SIDE * 3 // 4
+    return window.kernel[0] if window.stride[0] == 1 and in_whole_runs else 1
+
+
 @dataclass(frozen=True)
 class AmxGemm(Gemm):
-    """The depth is a multiple of its `run_length`, and is done in one pass."""
+    """The depth is done in one pass.
+
+    AMX multiplies so fast that gathering whole windows would cost a third as much again. So where a window
+    moves down one row at a time, `a` gathers only its top row of taps: the others are those of the pixels
+    below, `slab_rows` further on in the left matrix. The depth of each such slab is a whole number of runs.
+    """
+
+    slabs: int = 1
+    slab_rows: int = 0
+
+    @property
+    def _row_length(self) -> int:
+        return self.depth // self.slabs * self.arithmetic.pack
+
+    @property
+    def _rows_below(self) -> int:
+        return (self.slabs - 1) * self.slab_rows
 
     @property
     def name(self) -> str:
@@ -60,7 +84,7 @@ class AmxGemm(Gemm):
         code.call("llvm.x86.tilerelease", ir.VoidType())
 
     def _configure(self, code: Code) -> None:
-        run = run_length(self.depth)
+        run = run_length(self.depth // self.slabs)
         shapes = [(SIDE, 64)] * 4 + [(SIDE, 4 * run)] * 2 + [(run, 64)] * 2  # rows, bytes in each
         settings = bytearray(64)
         settings[0] = 1  # the palette
@@ -73,7 +97,8 @@ class AmxGemm(Gemm):
     def _sum(
         self, code: Code, at: dict[str, Pointer], block: Block, row: Int, column: Int, high: int, width: int
     ) -> None:
-        pack, run, pitch = self.arithmetic.pack, run_length(self.depth), self._a_pitch
+        pack, slab_depth, pitch = self.arithmetic.pack, self.depth // self.slabs, self._a_pitch
+        run = run_length(slab_depth)
         instruction = "llvm.x86.tdpbusd" if self.arithmetic.totals.is_integer else "llvm.x86.tdpbf16ps"
         a, panel = block.a + (row - block.top) * pitch, self._panel(at["b"], column, 0)
         tiles, turn = ceil_div(min(self.blocking.rows, self.rows), TILE.rows), (row - block.top) // TILE.rows
@@ -82,10 +107,11 @@ class AmxGemm(Gemm):
         load_left = "tileloaddt164" if self.depth >= _LONG_ROW else "tileloadd64"
         for y, x in _quarters(high, width):
             _transfer("tileloadd64", 2 * y + x, at["bias"] + (column + SIDE * x), 0)
-        with code.loop(0, self.depth, run) as k:
+        with code.loop(0, self.slabs) as slab, code.loop(0, slab_depth, run) as within:
+            k, left = slab * slab_depth + within, a + (slab * (self.slab_rows * pitch) + within * pack)
             for y, x in _quarters(high, width):
                 if x == 0:
-                    _transfer(load_left, _LEFT + y, a + (y * SIDE * pitch + k * pack), pitch)
+                    _transfer(load_left, _LEFT + y, left + y * SIDE * pitch, pitch)
                 if y == 0:
                     _transfer(
                         "tileloadd64", _RIGHT + x, panel + (k * self.b_pitch + x * SIDE * pack), self.b_pitch

@@ -131,8 +131,18 @@ class Gemm(Kernel):
         return math.prod(self._grid)
 
     @property
+    def _row_length(self) -> int:
+        """Of the left matrix as it lies in memory."""
+        return self.depth * self.arithmetic.pack
+
+    @property
+    def _rows_below(self) -> int:
+        """Rows of the left matrix that a block needs after its own."""
+        return 0
+
+    @property
     def _a_pitch(self) -> int:
-        gathered = pitch_for(self.depth * self.arithmetic.pack, self.arithmetic.inputs)
+        gathered = pitch_for(self._row_length, self.arithmetic.inputs)
         return gathered if isinstance(self.a, Gather) else self.a
 
     @property
@@ -146,7 +156,9 @@ class Gemm(Kernel):
 
     @property
     def scratch(self) -> int:
-        gathered = self.blocking.rows * self._a_pitch if isinstance(self.a, Gather) else 0
+        gathered = (
+            (self.blocking.rows + self._rows_below) * self._a_pitch if isinstance(self.a, Gather) else 0
+        )
         return self._waiting_words + self.arithmetic.inputs.words(gathered)
 
     def emit(self, code: Code, at: dict[str, Pointer], task: Int) -> None:
@@ -157,9 +169,9 @@ class Gemm(Kernel):
         bottom, right = (top + blocking.rows).at_most(self.rows), left + blocking.columns
         if isinstance(self.a, Gather):
             a = (at["scratch"] + self._waiting_words).to(self.arithmetic.operand(at["a"].element))
-            with code.loop(top, bottom) as pixel:
+            with code.loop(top, bottom + self._rows_below) as pixel:
                 row = a + (pixel - top) * self._a_pitch
-                self.a.emit(code, at["a"], pixel, row, self.depth * self.arithmetic.pack)
+                self.a.emit(code, at["a"], pixel, row, self._row_length)
         else:
             a = at["a"] + top * self.a
         self._multiply(code, at, Block(top, bottom, left, right, a))

@@ -115,12 +115,18 @@ def suits_amx(arithmetic: Arithmetic, rows: int, columns: int, depth: int) -> bo
 
 @functools.lru_cache(maxsize=1 << 12)
 def plan_amx(
-    machine: Machine, rows: int, columns: int, depth: int, batches: int, gathered: bool
+    machine: Machine,
+    rows: int,
+    columns: int,
+    depth: int,
+    batches: int,
+    gathered: bool,
+    slabs: tuple[int, int],
 ) -> tuple[float, Blocking]:
     quarters = ceil_div(rows, amx.SIDE) * ceil_div(columns, amx.SIDE)
     cycles = quarters * _overlapped(depth // amx.run_length(depth) * AMX_CYCLES, AMX_FINISH_CYCLES)
     smallest = Blocking(amx.TILE, amx.TILE.rows, amx.TILE.columns, depth)
-    return _best_blocks(machine, smallest, cycles, (rows, columns, depth), batches, gathered)
+    return _best_blocks(machine, smallest, cycles, (rows, columns, depth), batches, gathered, slabs)
 
 
 def _best_blocks(
@@ -130,21 +136,26 @@ def _best_blocks(
     size: tuple[int, int, int],
     batches: int,
     gathered: bool,
+    slabs: tuple[int, int] = (1, 0),
 ) -> tuple[float, Blocking]:
-    """The tasks' size for a product that would take `in_cache` cycles if memory were no limit."""
+    """The tasks' size for a product that would take `in_cache` cycles if memory were no limit.
+
+    `slabs` is their number and the rows from one to the next, as in `AmxGemm`.
+    """
     (rows, columns, depth), tile, arithmetic, l2 = size, smallest.tile, machine.arithmetic, machine.caches.l2
     weight_bytes = arithmetic.pack * arithmetic.weights.size * depth * round_up(columns, tile.columns)
-    step_bytes = arithmetic.pack * arithmetic.inputs.size
+    step_bytes, below = arithmetic.pack * arithmetic.inputs.size, (slabs[0] - 1) * slabs[1]
 
     def cycles(blocking: Blocking) -> float:
         row_blocks, column_blocks = ceil_div(rows, blocking.rows), ceil_div(columns, blocking.columns)
-        fetching = column_blocks * rows * depth * (2 / machine.isa.lanes if gathered else 0.1)
+        steps = (rows + row_blocks * below) * depth // slabs[0]
+        fetching = column_blocks * steps * (2 / machine.isa.lanes if gathered else 0.1)
         total = _with_weights(machine, in_cache, weight_bytes, row_blocks) + fetching
         return _spread(machine, total * batches, row_blocks * column_blocks * batches)
 
     elsewhere = machine.threads > 1 or step_bytes * rows * depth > l2  # the left matrix is not in this L2
     # The rows' block should stay in L2 while the panels pass it.
-    tallest = min(l2 // 3 // (step_bytes * smallest.depth), 16 * tile.rows)
+    tallest = min(l2 // 3 // (step_bytes * smallest.depth // slabs[0]), 16 * tile.rows * slabs[0])
     best = min(
         (
             replace(smallest, rows=height, columns=width, fetches_rows=elsewhere)

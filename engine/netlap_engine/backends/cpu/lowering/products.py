@@ -179,7 +179,8 @@ def _windowed_product(
     channels, filters = image.channels // groups, job.weight.shape[0] // groups
     rows, steps = math.prod(size), ceil_div(channels * window.taps, arithmetic.pack)
     on_amx = costs.suits_amx(arithmetic, rows, filters, steps)
-    steps = round_up(steps, amx.run_length(steps)) if on_amx else steps
+    slabs = amx.slabs_of(window, channels, arithmetic.pack) if on_amx else 1
+    steps = round_up(steps, amx.run_length(steps // slabs)) if on_amx else steps
     depth, is_integer = steps * arithmetic.pack, arithmetic.totals.is_integer
     in_place = (
         window == ops.Window((1, 1))
@@ -191,24 +192,17 @@ def _windowed_product(
     if in_place and source.element != FLOAT32:
         read_rows = round_up(rows, amx.SIDE) if on_amx else rows
         source.reserve((read_rows - 1) * image.pixel + image.channels - channels + depth)
-    planner = costs.plan_amx if on_amx else costs.plan_gemm
-    _, blocking = planner(job.machine, rows, filters, steps, groups, not in_place)
+    problem = job.machine, rows, filters, steps, groups, not in_place
+    slab_rows = window.dilation[0] * size[1]
+    _, blocking = costs.plan_amx(*problem, (slabs, slab_rows)) if on_amx else costs.plan_gemm(*problem)
     blocking = replace(blocking, waits_in_output=job.output.element == arithmetic.totals)
     width = blocking.tile.columns
-    a = image.pixel if in_place else Gather(replace(image, channels=channels), window, size[1])
+    gathered = replace(window, kernel=(window.kernel[0] // slabs, window.kernel[1]))
+    a = image.pixel if in_place else Gather(replace(image, channels=channels), gathered, size[1])
     batches = (Batch(groups, channels, round_up(filters, width) * depth, filters, filters),) * (groups > 1)
-    kernel = (amx.AmxGemm if on_amx else Gemm)(
-        arithmetic,
-        rows,
-        filters,
-        steps,
-        a,
-        width * arithmetic.pack,
-        width * depth,
-        blocking,
-        job.finish,
-        batches,
-    )
+    pitches = a, width * arithmetic.pack, width * depth
+    fields = arithmetic, rows, filters, steps, *pitches, blocking, job.finish, batches
+    kernel = amx.AmxGemm(*fields, slabs, slab_rows) if on_amx else Gemm(*fields)
     weights = packing.panels(job.weight, channels, groups, width, arithmetic, steps)
     plan.launch(kernel, a=source, b=weights, **job.ends)
 
