@@ -5,7 +5,7 @@ import pytest
 from netlap.measure import job, reference, subjects
 from netlap.measure.engines.own import load_network
 from netlap.measure.expected import check
-from netlap_engine import read_topology
+from netlap_engine.internal import read_topology
 
 
 def pytest_addoption(parser):

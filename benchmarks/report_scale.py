@@ -22,7 +22,7 @@ def main():
         for seed, path in enumerate(files):
             path.write_bytes(b"".join(map(encode, board(path.stem, MODELS, seed))))
         for boards in (5, 25, 50):
-            command = [sys.executable, "-c", "from netlap.cli.main import main; main()", "report"]
+            command = [sys.executable, "-m", "netlap", "report"]
             command += [*map(str, files[:boards]), "--out", str(Path(folder, "report.html"))]
             start = time.monotonic()
             _, status, usage = os.wait4(os.posix_spawn(sys.executable, command, os.environ), 0)

@@ -23,7 +23,7 @@ Ranking = dict[int, float]
 
 
 def netlap_top_five(*arguments: object) -> Ranking:
-    command = [sys.executable, "-c", "from netlap.cli.main import main; main()", "classify"]
+    command = [sys.executable, "-m", "netlap", "classify"]
     table = subprocess.run([*command, *map(str, arguments)], check=True, stdout=subprocess.PIPE, text=True)
     return {int(row[0]): float(row[1]) for row in map(str.split, table.stdout.splitlines()[1:])}
 

@@ -47,7 +47,7 @@ def check(path: Path, device: str) -> tuple[bool, str]:
     errors = []
     try:
         network = netlap_engine.load(path)
-        graph = network.graph(shapes)
+        graph = network.graph(input_shapes=shapes)
         every_layer = [name for layer in graph.layers for name in layer.outputs if name in graph.tensors]
         for where, outputs in ((device, None), ("reference", every_layer)):
             with network.compile(where, input_shapes=shapes, outputs=outputs) as runner:

@@ -19,7 +19,8 @@ from netlap.cli.console import friendly_errors
 from netlap.measure import reference, subjects
 from netlap.measure.expected import Array, Expected, check
 from netlap.measure.loop import Method, Timer
-from netlap_engine import Graph, NetlapError, Node, UnsupportedError, ops
+from netlap_engine import Graph, NetlapError, UnsupportedError, ops
+from netlap_engine.internal import Node
 from netlap_engine.passes import optimise
 
 Tensor = Any

@@ -13,6 +13,7 @@ from netlap.measure import reference
 from netlap_engine import ModelError
 from netlap_engine.backends import reference as reference_backend
 from netlap_engine.formats.darknet import cfg
+from netlap_engine.internal import make_input
 from netlap_engine.passes.memory import Lifetime, plan_arena
 from netlap_engine.topology import free_memory
 from tests.bench.harness import TINY, netlap, start
@@ -81,7 +82,7 @@ def test_the_reference_knows_its_memory_before_taking_it(model, monkeypatch):
     with pytest.raises(MemoryError, match=r"reference needs at least \d+ MiB, and 30 MiB are available"):
         network.compile("reference")
     with pytest.raises(MemoryError, match="an input of 3x2000x2000"):
-        netlap_engine.make_input((3, 2000, 2000))
+        make_input((3, 2000, 2000))
 
 
 def test_a_chain_of_foldable_layers_may_be_deeper_than_pythons_stack(model):

@@ -1,19 +1,24 @@
 """netlap's harness: measures networks, and reads and compares the results.
 
-The names in `__all__` are its public interface. They are imported on first use, since the command line
-and every worker process import this package too.
+The names in `__all__` are its public interface, and no submodule is part of it. They are imported on first
+use, since the command line and every worker process import this package too.
 """
 
 import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from netlap.measure.engines.base import Engine
+    from netlap.measure.job import Request, Workload
     from netlap.measure.session import run_sweep
     from netlap.results.frames import read_layers, read_results
 
-__all__ = ["read_layers", "read_results", "run_sweep"]
+__all__ = ["Engine", "Request", "Workload", "read_layers", "read_results", "run_sweep"]
 
 _HOMES = {
+    "Engine": "netlap.measure.engines.base",
+    "Request": "netlap.measure.job",
+    "Workload": "netlap.measure.job",
     "read_layers": "netlap.results.frames",
     "read_results": "netlap.results.frames",
     "run_sweep": "netlap.measure.session",

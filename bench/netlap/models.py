@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from netlap import zoo
-from netlap_engine import Graph, ModelError, Network, UsageError, format_shape
+from netlap_engine import Graph, ModelError, Network, UsageError
+from netlap_engine.internal import format_shape
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -55,10 +56,6 @@ def input_shapes(network: Network, size: str | None) -> Shapes:
     if len(shape) < 3:
         raise UsageError(f"input {name!r} has the shape {format_shape(shape)}, so it is not an image")
     return {name: (*shape[:-2], numbers[-1], numbers[0])}
-
-
-def is_quantized(graph: Graph) -> bool:
-    return any(node.op.type == "Quantize" for node in graph.nodes)
 
 
 def describe_shapes(shapes: Mapping[str, Sequence[int]]) -> str:

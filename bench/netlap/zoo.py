@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from netlap_engine.errors import UsageError, nearest
+from netlap_engine import UsageError
+from netlap_engine.internal import nearest
 
 # In a checkout this is a link to the top-level folder; a wheel holds the files themselves.
 _FOLDER = (Path(__file__).parent / "zoo_configs").resolve()

@@ -1,9 +1,8 @@
 """netlap's engine: runs whole networks, and knows nothing of benchmarks.
 
-The names below are its public interface; docs/python.md describes them.
+The names below are its public interface; docs/python.md describes them. No submodule is part of it.
 """
 
-from netlap_engine import affinity, cache
 from netlap_engine.backends.base import Settings, Step, Timing
 from netlap_engine.backends.layerwise import LayerEvent, StopRun
 from netlap_engine.backends.vulkan.gpu import Gpu, GpuSurvey
@@ -20,14 +19,9 @@ from netlap_engine.errors import (
     UsageError,
 )
 from netlap_engine.formats.custom import register_operator
-from netlap_engine.graph import Graph, Node, format_shape
+from netlap_engine.graph import Graph
 from netlap_engine.network import Network, load
-from netlap_engine.passes import simplify
 from netlap_engine.runner import Runner
-from netlap_engine.synthetic import make_input
-from netlap_engine.topology import Topology, format_cpus, read_topology
-from netlap_engine.topology.cgroups import cgroup_folders
-from netlap_engine.topology.free_memory import available_memory
 
 __all__ = [
     "BoxFinder",
@@ -42,25 +36,14 @@ __all__ = [
     "NetlapError",
     "NetlapWarning",
     "Network",
-    "Node",
     "Runner",
     "Settings",
     "Step",
     "StopRun",
     "Timing",
-    "Topology",
     "UnsupportedError",
     "UsageError",
-    "affinity",
-    "available_memory",
-    "cache",
-    "cgroup_folders",
     "find_gpus",
-    "format_cpus",
-    "format_shape",
     "load",
-    "make_input",
-    "read_topology",
     "register_operator",
-    "simplify",
 ]

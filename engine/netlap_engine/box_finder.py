@@ -29,8 +29,8 @@ class BoxFinder:
     def __init__(
         self,
         graph: Graph,
-        decoder: str | None = None,
         *,
+        decoder: str | None = None,
         threshold: float | None = None,
         overlap: float | None = None,
     ) -> None:

@@ -52,7 +52,7 @@ class Network:
         return self._source.metadata
 
     def graph(
-        self, input_shapes: Mapping[str, Sequence[int]] | None = None, outputs: Sequence[str] | None = None
+        self, *, input_shapes: Mapping[str, Sequence[int]] | None = None, outputs: Sequence[str] | None = None
     ) -> Graph:
         """The network as read, with every tensor's shape worked out."""
         if not isinstance(input_shapes, Mapping | None):
@@ -99,7 +99,7 @@ class Network:
         """
         if threads is not None and _integers([threads], "threads")[0] < 1:
             raise UsageError(f"threads must be 1 or more, not {threads}")
-        graph = self.graph(input_shapes, outputs)
+        graph = self.graph(input_shapes=input_shapes, outputs=outputs)
         pinned = None if cpus is None else _integers(cpus, "cpus")
         precision = _own_precision(graph) if precision is None else precision
         request = Request(device, precision, threads, pinned, _progress_of(tune))
@@ -107,7 +107,7 @@ class Network:
             raise UnsupportedError("Vulkan has no int8 kernels; ask for fp16 or fp32, or for the CPU")
         for_timing = precision == "int8" and (lacks_scales(graph) or not is_quantized(graph))
         began = time.perf_counter()
-        graph = self._in_precision(self.graph(input_shapes), graph.outputs, precision)
+        graph = self._in_precision(self.graph(input_shapes=input_shapes), graph.outputs, precision)
         calibration_ms = round(1e3 * (time.perf_counter() - began), 1)
 
         def build(request: Request) -> Program:
@@ -153,10 +153,10 @@ class Network:
         `precision` is the model's own unless given, and means what it does to `compile`.
         An existing file is never replaced, and a failure leaves no file behind.
         """
-        graph = self.graph(input_shapes, outputs)
+        graph = self.graph(input_shapes=input_shapes, outputs=outputs)
         precision = _own_precision(graph) if precision is None else precision
         formats.check_destination(Path(path), precision)
-        graph = self._in_precision(self.graph(input_shapes), graph.outputs, precision)
+        graph = self._in_precision(self.graph(input_shapes=input_shapes), graph.outputs, precision)
         formats.save_model(graph, Path(path), precision)
 
     def quantize(
@@ -174,7 +174,7 @@ class Network:
             raise UsageError(f"the percentile must be from 50 to 100, such as 99.99, not {percentile!r}")
         if isinstance(samples, str | bytes | Mapping) or not isinstance(samples, Iterable):
             raise UsageError("samples must be a list or another iterable of inputs")
-        graph = self.graph(input_shapes)
+        graph = self.graph(input_shapes=input_shapes)
         shapes = {name: graph.shape(name) for name in graph.inputs}
         checked = (checked_inputs(sample, shapes) for sample in samples)
         return Network(Calibrated(calibrated(graph, checked, percentile)), self._seed)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from netlap.measure.engines.base import Engine
+from netlap import Engine
 from netlap.measure.engines.own import load_network
 from netlap_engine import DeviceError, DeviceLostError, Settings, UnsupportedError
 
@@ -23,7 +23,7 @@ from netlap_engine import DeviceError, DeviceLostError, Settings, UnsupportedErr
 class Scripted(Engine):
     distributions = ("pytest",)
 
-    def load(self, workload, setting, folder):
+    def load(self, workload, request, folder):
         self.fault = json.loads(os.environ.get("FAKE_SCRIPT", "{}")).get(workload.path.stem)
         self.runs, self.outputs, self.folder = 0, None, folder
         self.network = load_network(workload)
@@ -32,12 +32,12 @@ class Scripted(Engine):
         if self.fault == "slow set-up":
             time.sleep(0.05)
 
-    def compile(self, workload, setting):
+    def compile(self, workload, request):
         self.runner = self.network.compile("reference", input_shapes=workload.input_shapes)
         details = {"pid": os.getpid(), "cache": os.environ.get("NETLAP_CACHE_DIR", "")}
         if self.folder is not None:
             details["converted_by"] = int((self.folder / "pid").read_text())
-        settings = Settings(setting.device, setting.precision, "fake", setting.threads, details=details)
+        settings = Settings(request.device, request.precision, "fake", request.threads, details=details)
         match self.fault:
             case "slow set-up":
                 time.sleep(0.1)
@@ -46,7 +46,7 @@ class Scripted(Engine):
             case "unsupported":
                 raise UnsupportedError("layer_1 has no kernel")
             case "other threads":
-                return replace(settings, threads=setting.threads + 1)
+                return replace(settings, threads=request.threads + 1)
             case "other precision":
                 return replace(settings, precision="bf16")
             case "other device":

@@ -43,7 +43,7 @@ def cfg(tmp_path):
 
 
 def test_convert_writes_what_onnxruntime_runs_alike(netlap, cfg, tmp_path):
-    status, out, errors = netlap("convert", cfg, "a.onnx", "--size", "8x6", "--output", "layer_2")
+    status, out, errors = netlap("convert", cfg, "a.onnx", "--size", "8x6", "--outputs", "layer_2")
     assert (status, out, errors) == (0, "a.onnx\n", "")
     network = netlap_engine.load(cfg, cfg.with_suffix(".weights"))
     with network.compile("reference", input_shapes={"data": (4, 6, 8)}, outputs=["layer_2"]) as runner:
@@ -114,7 +114,7 @@ def test_branches_may_come_in_another_order_under_other_names(netlap, tmp_path):
 
 
 def test_a_model_that_ends_early_does_not_agree(netlap, cfg):
-    netlap("convert", cfg, "a.onnx", "--output", "layer_1")
+    netlap("convert", cfg, "a.onnx", "--outputs", "layer_1")
     status, text, _ = netlap("verify", cfg, "a.onnx")
     assert status == 1
     assert "no counterpart for the outputs layer_5" in text

@@ -8,8 +8,9 @@ from netlap.measure import advice
 from netlap.measure.plan import make_plan
 from netlap.measure.session import SweepRun
 from netlap.measure.sweep import make_sweep
-from netlap_engine import Gpu, GpuSurvey, UsageError, read_topology
+from netlap_engine import Gpu, GpuSurvey, UsageError
 from netlap_engine.backends.vulkan.gpu import Limits
+from netlap_engine.internal import read_topology
 from tests import boards
 from tests.bench.harness import TINY
 
@@ -54,8 +55,8 @@ def test_the_default_cells_follow_the_topology(plan, board, expected):
 
 def test_threads_go_to_the_big_cores_while_they_fit_and_a_mixed_mask_is_labelled(plan):
     two, six = plan(threads="2,6").cells
-    assert (two.setting.cpus, two.seat.placement.cores) == ((4, 5), "big")
-    assert (six.setting.cpus, six.seat.placement.cores) == ((4, 5, 0, 1, 2, 3), "big+little")
+    assert (two.request.cpus, two.seat.placement.cores) == ((4, 5), "big")
+    assert (six.request.cpus, six.seat.placement.cores) == ((4, 5, 0, 1, 2, 3), "big+little")
     assert [[a.kind for a in advice.about_seat(each.seat)] for each in (two, six)] == [[], ["mixed cores"]]
 
 
@@ -65,7 +66,7 @@ def test_a_mask_without_a_thread_count_gets_a_thread_for_each_core(plan):
 
 def test_the_prime_core_alone_is_a_default_cell(plan):
     first = plan(boards.PHONE).cells[0]
-    assert (first.setting.cpus, first.seat.placement.masks) == ((7,), {"big": "4-7", "prime": "7"})
+    assert (first.request.cpus, first.seat.placement.masks) == ((7,), {"big": "4-7", "prime": "7"})
 
 
 def test_masks_that_come_to_the_same_cpus_are_one_cell_and_the_plan_says_so(plan):

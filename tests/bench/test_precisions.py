@@ -15,7 +15,8 @@ from netlap.measure.plan import make_plan
 from netlap.measure.sweep import make_sweep
 from netlap.results.reader import read_records
 from netlap.results.records import Advice, Check, Effective, Round
-from netlap_engine import calibration, make_input, read_topology
+from netlap_engine import calibration
+from netlap_engine.internal import make_input, read_topology
 from tests.bench import harness
 from tests.bench.test_peers import assert_right, installed, measure, script
 

@@ -39,7 +39,7 @@ def test_the_figures_follow_from_the_samples():
 def test_names_stay_text_in_a_spreadsheet(tmp_path):
     export.write(tmp_path / "steps.csv", "model", scripted())
     first, *_ = csv.DictReader((tmp_path / "steps.csv").read_text().splitlines())
-    assert (first["step"], first["layers"], first["median_ms"]) == ("'=first", "'=cmd(), relu", "2.0")
+    assert (first["name"], first["sources"], first["median_ms"]) == ("'=first", "'=cmd(), relu", "2.0")
 
 
 def test_a_trace_lays_the_parts_end_to_end(tmp_path):
@@ -67,7 +67,7 @@ def test_every_layer_is_timed_and_the_parts_add_up(request, capfd, tmp_path, kin
     *parts, wall = map(float, re.findall(r"-?\d+\.\d+", re.search(r"^profiled .*", text, re.MULTILINE)[0]))
     assert len(parts) == 4 and sum(parts) == pytest.approx(wall, abs=0.003)
     rows = list(csv.DictReader((tmp_path / "o.csv").read_text().splitlines()))
-    assert {layer for row in rows for layer in row["layers"].split(", ")} == {f"layer_{i}" for i in range(4)}
+    assert {layer for row in rows for layer in row["sources"].split(", ")} == {f"layer_{i}" for i in range(4)}
     assert all(0 < float(row["min_ms"]) <= float(row["median_ms"]) for row in rows)
     assert sum(float(row["share"]) for row in rows) == pytest.approx(1)
 

@@ -262,7 +262,7 @@ def test_rehearsal_and_calibration_are_off_the_clock_and_a_cold_load_has_no_rehe
     engine.compile.return_value.details = {"calibration_ms": 0.25}
     monkeypatch.setattr(tasks, "_evict", mock.Mock())
     monkeypatch.setattr(tasks, "time", mock.Mock(perf_counter_ns=lambda: 10**6 * len(engine.method_calls)))
-    order = job.Job("fake", mock.Mock(data_files=()), job.Setting(), Method(cold=cold))
+    order = job.Job("fake", mock.Mock(data_files=()), job.Request(), Method(cold=cold))
     tasks._make_ready(channel, engine, order)
     assert [call[0] for call in engine.method_calls] == ["rehearse", "load", "compile"][cold:]
     assert [call.kwargs for call in channel.send.call_args_list] == [{"load_ms": 1}, {"compile_ms": 0.75}]
@@ -282,7 +282,7 @@ def test_an_onnx_models_external_data_is_hashed_and_evicted(desk, monkeypatch):
 
     evicted = []
     monkeypatch.setattr(tasks, "_evict", evicted.append)
-    order = job.Job("fake", before.workload, job.Setting(), Method(cold=True))
+    order = job.Job("fake", before.workload, job.Request(), Method(cold=True))
     tasks._make_ready(mock.Mock(), mock.MagicMock(), order)
     assert data.resolve() in [path.resolve() for path in evicted if path]
 

@@ -19,7 +19,8 @@ from netlap.system import fingerprint, nvml
 from netlap.system.activity import Activity
 from netlap.system.monitor import Monitor, Target
 from netlap.system.sensors import Sensor, Sensors, discover
-from netlap_engine import UsageError, read_topology
+from netlap_engine import UsageError
+from netlap_engine.internal import read_topology
 from tests import boards
 from tests.bench.harness import QUICK, cell
 from tests.boards import write

@@ -103,7 +103,7 @@ def test_a_table_of_boxes_in_pixels(decoder):
         [9, 9, 2, 2, 0.2, 0],
     ]
     table = np.insert(table * [1, 1, 1, 1, 2, 2], 4, 0.5, axis=1) if decoder == "yolov5" else table.T
-    finder = BoxFinder(table_graph(1, *table.shape), decoder)
+    finder = BoxFinder(table_graph(1, *table.shape), decoder=decoder)
     assert finder.classes == 2
     expected = [[1, 0.9, 0.2, 0.3, 0.3, 0.7], [0, 0.6, 0.205, 0.3, 0.305, 0.7]]
     np.testing.assert_allclose(finder.find({"table": table[None]}), expected, atol=1e-6)
@@ -119,4 +119,4 @@ def test_a_table_of_boxes_in_pixels(decoder):
 )
 def test_a_missing_or_wrong_decoder_is_named(shape, decoder, message):
     with pytest.raises(UsageError, match=message):
-        BoxFinder(table_graph(*shape), decoder)
+        BoxFinder(table_graph(*shape), decoder=decoder)

@@ -18,7 +18,8 @@ from netlap.measure import session
 from netlap.measure.sweep import make_sweep
 from netlap.results.reader import read_records
 from netlap.results.records import Attempt
-from netlap_engine import UsageError, read_topology
+from netlap_engine import UsageError
+from netlap_engine.internal import read_topology
 from tests import boards
 from tests.bench.harness import cell, netlap, save, sweep_records
 from tests.fleet.lab import lines, phases, write_model

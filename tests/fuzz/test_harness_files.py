@@ -11,6 +11,7 @@ from netlap.measure.plan import make_plan
 from netlap.measure.sweep import make_sweep, read_sweep_file
 from netlap.results import importing
 from netlap.vision.labels import read_labels
+from netlap_engine.internal import read_topology
 from tests.bench.harness import TINY
 from tests.bench.harness import netlap as command
 from tests.fuzz.mutations import Outcomes, damaged_text, seeds
@@ -60,7 +61,7 @@ def file(tmp_path):
 
 def test_damaged_sweep_files(file):
     file.with_name("tiny.cfg").write_text(TINY)
-    topology, outcomes = netlap_engine.read_topology(), Outcomes()
+    topology, outcomes = read_topology(), Outcomes()
     for chance in seeds(150):
         file.write_text(text := damaged_text(SWEEP, chance), encoding="utf-8")
         with outcomes.of(text):
@@ -104,7 +105,7 @@ def test_damaged_labels(file):
 
 def test_damaged_masks_sizes_and_names():
     topology, network, outcomes = (
-        netlap_engine.read_topology(),
+        read_topology(),
         netlap_engine.load(zoo.path("cifar")),
         Outcomes(),
     )

@@ -113,7 +113,7 @@ def test_other_open_dimensions_must_be_given():
     with pytest.raises(UsageError, match=r"\[N, 4, height, width\]; give --size or input_shapes"):
         network.compile("reference")
     with pytest.raises(UsageError, match="so not 4x6x8"):
-        network.graph({"x": (4, 6, 8)})
+        network.graph(input_shapes={"x": (4, 6, 8)})
     for shape in ((1, 4, 3, 5), (1, 4, 5, 3)):
         assert_agrees_with_onnxruntime(model, network, input_shapes={"x": shape})
 
@@ -122,7 +122,11 @@ def test_weights_have_one_key_at_every_size_but_folded_constants_do_not():
     body = "c = Conv(x, w) s = Shape<start=2>(x) f = Cast<to=1>(s) r = ReduceMean(c) y = Add(r, f)"
     network = load(make_model(body, w=(2, 4, 1, 1)))
     wide, tall = (
-        [weight.key for node in network.graph({"x": shape}).nodes for weight in node.weights.values()]
+        [
+            weight.key
+            for node in network.graph(input_shapes={"x": shape}).nodes
+            for weight in node.weights.values()
+        ]
         for shape in ((1, 4, 3, 5), (1, 4, 5, 3))
     )
     assert [a == b for a, b in zip(wide, tall, strict=True)] == [True, False]

@@ -98,7 +98,7 @@ def test_a_driver_that_crashes(lavapipe, monkeypatch, tmp_path, capfd):
 
 def test_a_driver_that_hangs(lavapipe, monkeypatch, tmp_path):
     use_driver(monkeypatch, tmp_path, library(tmp_path, "sleep(600);"))
-    assert "hung for 1 s" in netlap_engine.find_gpus(timeout_s=1).problems[0]
+    assert "hung for 1 s" in netlap_engine.find_gpus(timeout=1).problems[0]
 
 
 def test_a_crash_is_traced_to_a_layer(lavapipe, monkeypatch, tmp_path):

@@ -15,6 +15,7 @@ from netlap_engine.backends.vulkan.plan import schedule
 from netlap_engine.backends.vulkan.plan.dispatch import Binding
 from netlap_engine.backends.vulkan.plan.lower import lower, obstacle
 from netlap_engine.backends.vulkan.timestamps import elapsed_ms
+from netlap_engine.internal import simplify
 from tests.vulkan.checks import Drawing, arena_blocks
 
 BOARD = Limits()
@@ -54,7 +55,7 @@ def test_the_zoo_fits_a_boards_limits(name):
 def test_the_steps_account_for_every_layer_that_computes(name):
     graph, plan = plan_of(name, HOPPER, "fp16")
     steps = [dispatch.step for dispatch in plan.dispatches if not dispatch.is_transfer]
-    needed = netlap_engine.simplify(graph).nodes
+    needed = simplify(graph).nodes
     assert {layer for step in steps for layer in step.sources} == {s for node in needed for s in node.sources}
     assert all(step.sources for step in steps)
 

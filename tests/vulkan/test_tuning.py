@@ -174,7 +174,7 @@ def test_a_gpu_that_fails_in_the_background_does_not_become_the_cpu(gpu, network
 
 def test_the_commands_tune_and_say_so(gpu, network, tmp_path):
     def netlap(command, *options):
-        start = [sys.executable, "-c", "from netlap.cli.main import main; main()"]
+        start = [sys.executable, "-m", "netlap"]
         arguments = [command, tmp_path / "pool.cfg", "--device", gpu, "--tune", "--loops", "3", *options]
         return subprocess.run([*start, *arguments], capture_output=True, text=True, check=True)
 

@@ -18,7 +18,8 @@ from netlap.measure.seats import Seat, seat_of
 from netlap.measure.subjects import Subject
 from netlap.results.records import OK, Round
 from netlap.system import fingerprint
-from netlap_engine import DeviceError, Gpu, Topology, UsageError, affinity, format_cpus, read_topology
+from netlap_engine import DeviceError, Gpu, UsageError
+from netlap_engine.internal import Topology, affinity, format_cpus, read_topology
 
 _WARMUP_RUNS = 3
 _COOLING_SECONDS = 10.0

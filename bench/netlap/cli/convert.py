@@ -22,12 +22,14 @@ def convert(
     precision: Annotated[
         str | None,
         typer.Option(
-            "--precision", metavar="NAME", help="fp32, fp16 or int8. Default: int8 if the model is, or fp32."
+            "--precision",
+            metavar="NAME",
+            help="fp32, fp16 or int8. Default: int8 for a quantised model, or else fp32.",
         ),
     ] = None,
     outputs: Annotated[
         list[str] | None,
-        typer.Option("--output", metavar="TENSOR", help="End the model at this tensor; may be repeated."),
+        typer.Option("--outputs", metavar="NAME,NAME", help="End the model at these tensors. Repeatable."),
     ] = None,
 ) -> None:
     """Write a model as ONNX or ncnn files that the stock runtimes load."""
@@ -36,7 +38,9 @@ def convert(
 
     found, network, shapes = open_model(model, weights, fork, size)
     path = Path(os.path.expanduser(out))  # noqa: PTH111 - Path's own raises on ~nobody
-    network.save(path, input_shapes=shapes, outputs=outputs or None, precision=precision)
+    known = network.graph(input_shapes=shapes).tensors  # an ONNX tensor's name may hold a comma
+    ends = [name for text in outputs or () for name in ([text] if text in known else text.split(","))]
+    network.save(path, input_shapes=shapes, outputs=ends or None, precision=precision)
     if network.metadata["weights"] == "synthetic":
         warn(f"{found.name} has no weights file, so the weights written are synthetic")
     print(plain(path))

@@ -23,11 +23,12 @@ def devices(
     import json
 
     from netlap.system.fingerprint import machine
-    from netlap_engine import find_gpus, read_topology
+    from netlap_engine import find_gpus
+    from netlap_engine.internal import read_topology
 
     host = machine(read_topology())
     cpu = {key: host[key] for key in ("cpu", "architecture", "clusters", "allowed_cpus", "cpu_quota")}
-    survey = find_gpus(probe=True, timeout_s=timeout)
+    survey = find_gpus(probe=True, timeout=timeout)
     if as_json:
         gpus = [
             {"device": gpu.device, "software": gpu.software, **dataclasses.asdict(gpu)} for gpu in survey.gpus

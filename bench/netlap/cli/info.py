@@ -11,7 +11,7 @@ def info(
     from netlap.models import describe_shapes, layer_costs
 
     found, network, shapes = open_model(model, weights, fork, size)
-    graph = network.graph(shapes)
+    graph = network.graph(input_shapes=shapes)
     costs = layer_costs(graph)
 
     def shapes_of(names: tuple[str, ...]) -> str:

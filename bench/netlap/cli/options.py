@@ -10,6 +10,10 @@ if TYPE_CHECKING:
     from netlap.zoo import Model
     from netlap_engine import Network
 
+DEVICE_NAMES = "cpu, vulkan, vulkan:N or reference"
+MASK_FORMS = "4,5 or 0-3 or 0x30, or all, big, little, prime"
+PRECISION_HELP = "fp32, fp16, bf16 or int8. Default: int8 for a quantised model, or else fp32."
+
 ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="A zoo name or a model file.", show_default=False)
 ]
@@ -27,6 +31,34 @@ SizeOption = Annotated[
     str | None,
     typer.Option("--size", metavar="SIZE", help="The input size: 416, WIDTHxHEIGHT, or CxHxW in full."),
 ]
+
+DeviceOption = Annotated[
+    str, typer.Option("--device", metavar="NAME", help=f"{DEVICE_NAMES}. Default: cpu.", show_default=False)
+]
+PrecisionOption = Annotated[str | None, typer.Option("--precision", metavar="NAME", help=PRECISION_HELP)]
+ThreadsOption = Annotated[
+    int | None, typer.Option("--threads", metavar="N", min=1, help="Default: one for each big core.")
+]
+TuneOption = Annotated[
+    bool, typer.Option("--tune", help="On a GPU, find the fastest kernels first; they are cached.")
+]
+
+# How a picture becomes the network's input.
+FitOption = Annotated[
+    str | None,
+    typer.Option("--fit", metavar="HOW", help="stretch, letterbox or crop. Default: as the model's program."),
+]
+MeanOption = Annotated[
+    str | None,
+    typer.Option("--mean", metavar="A,B,C", help="Taken from pixels in 0..255: one number or three."),
+]
+ScaleOption = Annotated[
+    str | None,
+    typer.Option(
+        "--scale", metavar="A,B,C", help="Multiplies what is left, such as 1/255: one number or three."
+    ),
+]
+BgrOption = Annotated[bool, typer.Option("--bgr", help="The network takes blue, green, red.")]
 
 
 def open_model(

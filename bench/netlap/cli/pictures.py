@@ -8,7 +8,19 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from netlap.cli.console import print_table, say, warn
-from netlap.cli.options import ForkOption, ModelArgument, SizeOption, WeightsOption, open_model
+from netlap.cli.options import (
+    BgrOption,
+    DeviceOption,
+    FitOption,
+    ForkOption,
+    MeanOption,
+    ModelArgument,
+    PrecisionOption,
+    ScaleOption,
+    SizeOption,
+    WeightsOption,
+    open_model,
+)
 
 if TYPE_CHECKING:
     from netlap.vision.preparation import Array, Preparation
@@ -19,30 +31,6 @@ Picture = Annotated[Path, typer.Argument(metavar="PICTURE", help="A picture file
 Labels = Annotated[
     Path | None, typer.Option("--labels", metavar="FILE", help="The classes' names, one a line.")
 ]
-Device = Annotated[str, typer.Option("--device", metavar="NAME", help="cpu, vulkan, vulkan:N or reference.")]
-Precision = Annotated[
-    str | None,
-    typer.Option(
-        "--precision",
-        metavar="NAME",
-        help="fp32, fp16, bf16 or int8. Default: int8 if the model is, or fp32.",
-    ),
-]
-Fit = Annotated[
-    str | None,
-    typer.Option("--fit", metavar="HOW", help="stretch, letterbox or crop. Default: as the model's program."),
-]
-Mean = Annotated[
-    str | None,
-    typer.Option("--mean", metavar="A,B,C", help="Taken from pixels in 0..255: one number or three."),
-]
-Scale = Annotated[
-    str | None,
-    typer.Option(
-        "--scale", metavar="A,B,C", help="Multiplies what is left, such as 1/255: one number or three."
-    ),
-]
-Bgr = Annotated[bool, typer.Option("--bgr", help="The network takes blue, green, red.")]
 
 
 def classify(
@@ -53,19 +41,19 @@ def classify(
     weights: WeightsOption = None,
     fork: ForkOption = None,
     size: SizeOption = None,
-    fit: Fit = None,
-    mean: Mean = None,
-    scale: Scale = None,
-    bgr: Bgr = False,
-    device: Device = "cpu",
-    precision: Precision = None,
+    fit: FitOption = None,
+    mean: MeanOption = None,
+    scale: ScaleOption = None,
+    bgr: BgrOption = False,
+    device: DeviceOption = "cpu",
+    precision: PrecisionOption = None,
 ) -> None:
     """Show the most probable classes of a picture."""
     from netlap.vision import pictures, preparation, tasks
     from netlap.vision.labels import read_labels
 
     found, network, shapes = open_model(model, weights, fork, size)
-    graph = network.graph(shapes)
+    graph = network.graph(input_shapes=shapes)
     names = read_labels(labels, tasks.class_count(graph))
     how = preparation.adjusted(preparation.usual(network.metadata, "classify"), fit, mean, scale, bgr)
     prepared = preparation.prepare(pictures.read(picture), tasks.picture_input(graph), how)
@@ -100,12 +88,12 @@ def detect(
     weights: WeightsOption = None,
     fork: ForkOption = None,
     size: SizeOption = None,
-    fit: Fit = None,
-    mean: Mean = None,
-    scale: Scale = None,
-    bgr: Bgr = False,
-    device: Device = "cpu",
-    precision: Precision = None,
+    fit: FitOption = None,
+    mean: MeanOption = None,
+    scale: ScaleOption = None,
+    bgr: BgrOption = False,
+    device: DeviceOption = "cpu",
+    precision: PrecisionOption = None,
 ) -> None:
     """Find the objects in a picture."""
     from netlap.vision import pictures, preparation, tasks
@@ -114,8 +102,8 @@ def detect(
 
     out_format = pictures.check_destination(out, picture) if out else ""
     found, network, shapes = open_model(model, weights, fork, size)
-    graph = network.graph(shapes)
-    finder = BoxFinder(graph, decoder, threshold=threshold, overlap=overlap)
+    graph = network.graph(input_shapes=shapes)
+    finder = BoxFinder(graph, decoder=decoder, threshold=threshold, overlap=overlap)
     names = read_labels(labels, finder.classes)
     how = preparation.adjusted(preparation.usual(network.metadata, "detect", decoder), fit, mean, scale, bgr)
     original = pictures.read(picture)

@@ -9,7 +9,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from netlap.cli.console import EXIT_FAILED, plain, print_table, say, warn
-from netlap.cli.options import ForkOption, ModelArgument, SizeOption, WeightsOption, open_model
+from netlap.cli.options import (
+    MASK_FORMS,
+    DeviceOption,
+    ForkOption,
+    ModelArgument,
+    PrecisionOption,
+    SizeOption,
+    ThreadsOption,
+    TuneOption,
+    WeightsOption,
+    open_model,
+)
 
 if TYPE_CHECKING:
     from netlap.measure.expected import Expected
@@ -21,19 +32,12 @@ _NUMBERS = ("min ms", "median ms", "share", "GFLOP/s", "GB/s")
 
 def profile(
     model: ModelArgument,
-    device: Annotated[
-        str, typer.Option("--device", metavar="NAME", help="cpu, vulkan, vulkan:N or reference.")
-    ] = "cpu",
-    precision: Annotated[
-        str | None,
-        typer.Option("--precision", metavar="NAME", help="Such as fp16. Default: the model's own."),
-    ] = None,
-    threads: Annotated[
-        int | None, typer.Option("--threads", metavar="N", min=1, help="Default: what suits this machine.")
-    ] = None,
+    device: DeviceOption = "cpu",
+    precision: PrecisionOption = None,
+    threads: ThreadsOption = None,
     cpus: Annotated[
         str | None,
-        typer.Option("--cpus", metavar="MASK", help="4,5 or 0-3 or 0x30, or all, big, little, prime."),
+        typer.Option("--cpus", metavar="MASK", help=f"{MASK_FORMS}."),
     ] = None,
     loops: Annotated[
         int | None, typer.Option("--loops", metavar="N", min=1, help="Profiled runs. Default: 2 s of them.")
@@ -42,9 +46,7 @@ def profile(
         str | None,
         typer.Option("--out", metavar="FILE", help="Also write a .csv, or a .json trace for Perfetto."),
     ] = None,
-    tune: Annotated[
-        bool, typer.Option("--tune", help="On a GPU, find the fastest kernels first; they are cached.")
-    ] = False,
+    tune: TuneOption = False,
     weights: WeightsOption = None,
     fork: ForkOption = None,
     size: SizeOption = None,
@@ -88,7 +90,8 @@ def _tuning_line(subject: str) -> Iterator[Callable[[int, int], None]]:
 
 def _cpus_to_pin(device: str, threads: int | None, mask: str | None) -> tuple[int, ...] | None:
     """As in a sweep: a thread on each CPU, fastest first."""
-    from netlap_engine import UsageError, read_topology
+    from netlap_engine import UsageError
+    from netlap_engine.internal import read_topology
 
     if device != "cpu":
         if threads is not None or mask is not None:
@@ -115,7 +118,7 @@ def _expected(subject: Subject, precision: str) -> Expected | None:
 
 
 def _print_steps(result: Breakdown) -> None:
-    from netlap_engine import format_shape
+    from netlap_engine.internal import format_shape
 
     numbers = _NUMBERS if result.timings else ()
     rows = [

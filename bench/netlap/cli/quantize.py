@@ -10,8 +10,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from netlap.cli.console import plain, print_table, say, warn
-from netlap.cli.options import ForkOption, ModelArgument, SizeOption, WeightsOption, open_model
-from netlap.cli.pictures import Bgr, Fit, Mean, Scale
+from netlap.cli.options import (
+    BgrOption,
+    FitOption,
+    ForkOption,
+    MeanOption,
+    ModelArgument,
+    ScaleOption,
+    SizeOption,
+    WeightsOption,
+    open_model,
+)
 
 if TYPE_CHECKING:
     from netlap.vision.calibration import Loss
@@ -24,7 +33,7 @@ def quantize(
     out: Annotated[
         str,
         typer.Argument(
-            metavar="OUT", help="A new .param and its .bin, or a new .onnx file.", show_default=False
+            metavar="OUT", help="A new .onnx file, or a new .param and its .bin.", show_default=False
         ),
     ],
     images: Annotated[
@@ -42,10 +51,10 @@ def quantize(
     weights: WeightsOption = None,
     fork: ForkOption = None,
     size: SizeOption = None,
-    fit: Fit = None,
-    mean: Mean = None,
-    scale: Scale = None,
-    bgr: Bgr = False,
+    fit: FitOption = None,
+    mean: MeanOption = None,
+    scale: ScaleOption = None,
+    bgr: BgrOption = False,
 ) -> None:
     """Calibrate a model on pictures, and write it in int8."""
     import os
@@ -55,7 +64,7 @@ def quantize(
 
     written = _new_files(Path(os.path.expanduser(out)))  # noqa: PTH111 - Path's own raises on ~nobody
     found, network, shapes = open_model(model, weights, fork, size)
-    graph = network.graph(shapes)
+    graph = network.graph(input_shapes=shapes)
     shape = tasks.picture_input(graph)
     how = preparation.adjusted(preparation.usual(network.metadata, tasks.task(graph)), fit, mean, scale, bgr)
     paths, others = pictures.in_folder(images)

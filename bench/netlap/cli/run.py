@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from netlap.cli.console import EXIT_FAILED, print_table, say, terminate_as_interrupt
-from netlap.cli.options import ForkOption, WeightsOption
+from netlap.cli.options import DEVICE_NAMES, MASK_FORMS, PRECISION_HELP, ForkOption, TuneOption, WeightsOption
 
 if TYPE_CHECKING:
     from netlap.measure.session import SweepRun
@@ -41,13 +41,9 @@ def run(
     threads: Annotated[
         Texts, _value("1,2,4", "Thread counts. Default: those that suit this machine.")
     ] = None,
-    cpus: Annotated[
-        Texts, _value("MASK", "4,5 or 0-3 or 0x30, or all, big, little, prime. Repeatable.")
-    ] = None,
-    device: Annotated[Texts, _value("cpu,vulkan", "cpu, reference, vulkan or vulkan:N.")] = None,
-    precision: Annotated[
-        Texts, _value("fp32,fp16", "fp32, fp16, bf16, int8. Default: the model's own.")
-    ] = None,
+    cpus: Annotated[Texts, _value("MASK", f"{MASK_FORMS}. Repeatable.")] = None,
+    device: Annotated[Texts, _value("cpu,vulkan", f"{DEVICE_NAMES}.")] = None,
+    precision: Annotated[Texts, _value("fp32,fp16", PRECISION_HELP)] = None,
     engine: Annotated[Texts, _value("NAME,NAME", "Default: netlap.")] = None,
     size: Annotated[Texts, _value("416,640x480", "Input sizes. Default: the model's own.")] = None,
     pace: Annotated[Texts, _value("FPS,FPS", "Start runs at this rate; 0 is back to back.")] = None,
@@ -65,9 +61,7 @@ def run(
     cool: Annotated[Text, _value("S", "Pause before each round's warm-up; with --cool-to, at most.")] = None,
     cool_to: Annotated[Text, _value("CELSIUS", "Pause until the device is this cool.")] = None,
     cold: Annotated[bool, _flag("--cold", "Load without the page cache and the code cache.")] = False,
-    tune: Annotated[
-        bool, _flag("--tune", "On a GPU, find the fastest kernels first; they are cached.")
-    ] = False,
+    tune: TuneOption = False,
     layers: Annotated[bool, _flag("--layers", "Also record each step's time, in a separate pass.")] = False,
     timeout: Annotated[Text, _value("S", "For any one step, such as a load or a run. Default: 600.")] = None,
     host: Annotated[Text, _value("NAME", "This machine's name in the results.")] = None,

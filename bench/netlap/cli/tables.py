@@ -7,6 +7,7 @@ from netlap.cli.console import plain, print_table, warn
 from netlap.results.records import OK, Cell
 from netlap.results.summary import Result, fastest
 from netlap.text import error_figure
+from netlap_engine.internal import is_gpu
 
 _CELL_COLUMNS: dict[str, Callable[[Cell], object]] = {
     "model": lambda cell: cell.model,
@@ -73,7 +74,7 @@ def _context(best: Result, group: Sequence[Result]) -> str:
     """The speed-up over one thread, the GPU against the CPU, and a thread count that does harm."""
     on_cpu = [result for result in group if result.cell.device == "cpu" and result.median_ms]
     best_cpu = fastest(on_cpu)
-    best_gpu = fastest(result for result in group if (result.cell.device or "").startswith("vulkan"))
+    best_gpu = fastest(result for result in group if is_gpu(result.cell.device))
     remarks = []
     if best.cell.precision != "fp32" and best.error is not None:
         remarks.append(f"error {error_figure(best.error)}")

@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from netlap.cli.console import EXIT_FAILED, plain, print_table, warn
-from netlap.cli.options import ForkOption, ModelArgument, SizeOption, WeightsOption, open_model
+from netlap.cli.options import (
+    DEVICE_NAMES,
+    ForkOption,
+    ModelArgument,
+    PrecisionOption,
+    SizeOption,
+    ThreadsOption,
+    WeightsOption,
+    open_model,
+)
 
 if TYPE_CHECKING:
     from netlap.verify.compare import Report
@@ -30,15 +39,10 @@ def verify(
     size: SizeOption = None,
     device: Annotated[
         str | None,
-        typer.Option(
-            "--device", metavar="NAME", help="The device to check. Default: cpu; for OTHER, reference."
-        ),
+        typer.Option("--device", metavar="NAME", help=f"{DEVICE_NAMES}. Default: cpu; for OTHER, reference."),
     ] = None,
-    precision: Annotated[
-        str | None,
-        typer.Option("--precision", metavar="NAME", help="The precision to check. Default: the model's own."),
-    ] = None,
-    threads: Annotated[int | None, typer.Option("--threads", metavar="N", help="For the device.")] = None,
+    precision: PrecisionOption = None,
+    threads: ThreadsOption = None,
     tolerance: Annotated[
         float | None,
         typer.Option("--tolerance", metavar="X", help="The largest relative error. Default: by precision."),
@@ -50,7 +54,7 @@ def verify(
 
     from netlap.verify.compare import TOLERANCES, Candidate, compare, own_precision
     from netlap_engine import UsageError
-    from netlap_engine.errors import nearest
+    from netlap_engine.internal import nearest
 
     if precision is not None and precision not in TOLERANCES:
         raise UsageError(f"unknown precision {precision!r}{nearest(precision, TOLERANCES)}")

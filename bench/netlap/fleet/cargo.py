@@ -10,7 +10,7 @@ from netlap.measure import engines, subjects
 from netlap.measure.engines.peer import Peer
 from netlap.measure.sweep import FILE_OPTIONS, Sweep
 from netlap_engine import UsageError
-from netlap_engine.topology.machine import parse_mask
+from netlap_engine.internal import parse_mask
 
 
 @dataclass

@@ -9,7 +9,7 @@ from typing import Any
 
 from netlap.fleet import driver
 from netlap_engine import UsageError
-from netlap_engine.errors import nearest
+from netlap_engine.internal import nearest
 
 # ssh puts these names into the shell text of a ProxyCommand, and would read a leading dash as an option.
 _WORD = r"\w[\w.+-]*"

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from netlap.measure.session import SweepRun
-from netlap_engine import NetlapError, NetlapWarning, UsageError, read_topology
-from netlap_engine.topology.machine import parse_mask
+from netlap_engine import NetlapError, NetlapWarning, UsageError
+from netlap_engine.internal import parse_mask, read_topology
 
 
 def carry_out(options: dict[str, Any], out: str, dry_run: bool) -> dict[str, Any]:

@@ -24,7 +24,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from netlap.fleet import driver
-from netlap_engine import NetlapError, UsageError, cache
+from netlap_engine import NetlapError, UsageError
+from netlap_engine.internal import cache
 
 # A host only measures. These would more than double what it is sent.
 _ONLY_FOR_REPORTS = ("jinja2", "matplotlib", "pandas", "scipy")

@@ -7,7 +7,7 @@ from netlap.measure.loop import MAX_LOOPS, Method
 from netlap.measure.seats import Seat
 from netlap.results import statistics
 from netlap.results.records import Advice, Conditions, Round
-from netlap_engine import format_cpus
+from netlap_engine.internal import format_cpus
 
 # Each is where the effect begins to outweigh the usual difference between two processes.
 _NOISY_SPREAD = 0.15

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from netlap.measure.expected import Array, Expected
 from netlap.measure.loop import Method
-from netlap_engine import make_input
+from netlap_engine.internal import make_input
 
 Shape = tuple[int, ...]
 
@@ -20,6 +20,7 @@ class Workload:
     fork: str | None
     seed: int
     input_shapes: dict[str, Shape]  # every input, in the model's order
+    # The rest is for netlap's own adapters, and may change in any release.
     data_files: tuple[Path, ...] = ()  # an ONNX model's external data
     quantized: bool = False  # the file is an int8 model, to be run with its own scales
     outputs: tuple[str, ...] | None = None  # the tensors to compute, if they are not the model's outputs
@@ -31,7 +32,7 @@ def make_inputs(workload: Workload) -> dict[str, Array]:
 
 
 @dataclass(frozen=True)
-class Setting:
+class Request:
     """What an engine is asked for."""
 
     device: str = "cpu"
@@ -44,7 +45,7 @@ class Setting:
 class Job:
     engine: str
     workload: Workload
-    setting: Setting
+    request: Request
     method: Method = field(default_factory=Method)
     pace: float | None = None
     expected: Expected | None = None

@@ -11,11 +11,11 @@ import numpy as np
 
 import netlap_engine
 from netlap.measure import job, process
-from netlap.measure.job import Setting
-from netlap.measure.planned import is_gpu
+from netlap.measure.job import Request
 from netlap.measure.worker import Channel
 from netlap.results.records import Peaks
-from netlap_engine import Step, UnsupportedError, available_memory
+from netlap_engine import Step, UnsupportedError
+from netlap_engine.internal import available_memory, is_gpu
 
 # Channels and side of a chain of convolutions: the first suits a CPU's caches, the last fills a large GPU.
 _CHAINS = ((128, 24), (256, 48), (512, 96), (1024, 128))
@@ -26,22 +26,22 @@ _FEWEST_RUNS = 4
 _SECONDS = 0.25  # for each probe
 
 
-def in_worker(setting: Setting, timeout_s: float) -> Peaks:
-    blas_threads = (setting.threads or 1) if setting.device == "reference" else 1
-    return process.call(measure, setting, timeout_s=timeout_s, cpus=setting.cpus, blas_threads=blas_threads)
+def in_worker(request: Request, timeout_s: float) -> Peaks:
+    blas_threads = (request.threads or 1) if request.device == "reference" else 1
+    return process.call(measure, request, timeout_s=timeout_s, cpus=request.cpus, blas_threads=blas_threads)
 
 
-def measure(channel: Channel | None, setting: Setting) -> Peaks:
+def measure(channel: Channel | None, request: Request) -> Peaks:
     gflops = 0.0
     for channels, side in _CHAINS:
-        timed = _best_times(channel, _convolutions(channels, side), setting)
+        timed = _best_times(channel, _convolutions(channels, side), request)
         gflops = max(gflops, *(step.flops / ms / 1e6 for step, ms in timed))
         if min(ms for _, ms in timed) > _LONG_STEP_MS:
             break
-    if setting.precision == "int8":  # only a network with products can be quantised
-        setting = replace(setting, precision="fp32")
-    streams = _streams(min(_STREAM_BYTES, available_memory() // 16), is_gpu(setting.device))
-    timed = _best_times(channel, streams, setting)
+    if request.precision == "int8":  # only a network with products can be quantised
+        request = replace(request, precision="fp32")
+    streams = _streams(min(_STREAM_BYTES, available_memory() // 16), is_gpu(request.device))
+    timed = _best_times(channel, streams, request)
     return Peaks(gflops, max(step.bytes / ms / 1e6 for step, ms in timed))
 
 
@@ -63,13 +63,13 @@ def _streams(tensor_bytes: int, on_gpu: bool) -> list[str]:
     return [*layers, "BinaryOp sum 2 1 large_a large_b sum 0=0", "Pooling mean 1 1 sum mean 0=1 4=1"]
 
 
-def _best_times(channel: Channel | None, layers: list[str], setting: Setting) -> list[tuple[Step, float]]:
+def _best_times(channel: Channel | None, layers: list[str], request: Request) -> list[tuple[Step, float]]:
     """Each step that does arithmetic, with its least time. `layers` are the lines of an ncnn model."""
     if channel is not None:
         channel.send(job.PROGRESS)
     network = netlap_engine.load("\n".join(["7767517", f"{len(layers)} {len(layers)}", *layers]).encode())
     with network.compile(
-        setting.device, threads=setting.threads, precision=setting.precision, cpus=setting.cpus
+        request.device, threads=request.threads, precision=request.precision, cpus=request.cpus
     ) as runner:
         if runner.settings.fallbacks:
             raise UnsupportedError(runner.settings.fallbacks[0])

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field, replace
 
 from netlap import models, zoo
 from netlap.measure import engines, subjects
-from netlap.measure.planned import Planned, is_gpu
+from netlap.measure.planned import Planned
 from netlap.measure.seats import Seat, default_seats, fast_mask, seat_of
 from netlap.measure.sweep import Sweep
 from netlap.system import fingerprint
-from netlap_engine import Gpu, GpuSurvey, Topology, UsageError, find_gpus
+from netlap_engine import Gpu, GpuSurvey, UsageError, find_gpus
+from netlap_engine.internal import Topology, is_gpu
 
 MAX_CELLS = 100_000
 MAX_ROUNDS = 1_000_000  # of all cells together

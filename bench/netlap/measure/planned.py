@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from netlap.measure.job import Setting
+from netlap.measure.job import Request
 from netlap.measure.seats import Seat
 from netlap.measure.subjects import Subject
 from netlap.results.records import Cell
 from netlap_engine import Gpu
+from netlap_engine.internal import is_gpu
 
 
 @dataclass(frozen=True)
@@ -24,14 +25,10 @@ class Planned:
         return is_gpu(self.device)
 
     @property
-    def setting(self) -> Setting:
-        return Setting(self.device, self.precision, self.seat.threads, self.seat.cpus)
+    def request(self) -> Request:
+        return Request(self.device, self.precision, self.seat.threads, self.seat.cpus)
 
     @property
     def cell(self) -> Cell:
         what = self.subject.name, self.subject.input_shape, self.engine, self.device, self.precision
         return Cell(*what, self.seat.threads, self.seat.mask, self.pace)
-
-
-def is_gpu(device: str) -> bool:
-    return device.startswith("vulkan")

@@ -88,7 +88,7 @@ class Preparation:
             self.converted(planned)
             self.expected(planned)
             if planned.engine == "netlap" and planned.device == "cpu":
-                unpinned = replace(planned.setting, cpus=None)
+                unpinned = replace(planned.request, cpus=None)
                 process.call(tasks.fill_caches, planned.subject.workload, unpinned, timeout_s=self._timeout_s)
 
     def _once(self, key: Hashable, work: Callable[[], T]) -> T:

@@ -21,7 +21,8 @@ from netlap.measure import job
 from netlap.measure.job import Message, RoundFailed
 from netlap.results import records
 from netlap.system import memory
-from netlap_engine import UsageError, affinity
+from netlap_engine import UsageError
+from netlap_engine.internal import affinity
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from netlap.measure.job import RoundFailed
 from netlap.measure.subjects import Subject
 from netlap.results import records
 from netlap.system import fingerprint
-from netlap_engine import affinity, available_memory, cache
+from netlap_engine.internal import affinity, available_memory, cache
 
 SHIPPED = Path(__file__).parent.parent / "zoo_outputs"
 _CACHE_SECTION = "reference"

@@ -12,7 +12,7 @@ from typing import Any
 from netlap.measure import advice, job, peaks, process, reference, tasks
 from netlap.measure.cooling import cool_down
 from netlap.measure.expected import Expected
-from netlap.measure.job import Job, RoundFailed, Setting
+from netlap.measure.job import Job, Request, RoundFailed
 from netlap.measure.loop import Method
 from netlap.measure.planned import Planned
 from netlap.measure.preparation import Preparation, scratch_folder, subject_for
@@ -47,7 +47,7 @@ class Rig:
         self._method, self._timeout_s, self._tick, self._root = method, timeout_s, tick, root
         self._tuning = tuning
         self._sensors = Sensors([*discover(root), *(nvml.discover() if gpus else ())])
-        self._peaks: dict[Setting, Peaks | None] = {}
+        self._peaks: dict[Request, Peaks | None] = {}
         self._folders = contextlib.ExitStack()
         self._preparation = preparation or self._folders.enter_context(Preparation(timeout_s))
         if method.cool_to is not None and self._temperature(Target(gpu="" if gpus else None)) is None:
@@ -79,7 +79,7 @@ class Rig:
             order = Job(
                 planned.engine,
                 workload,
-                planned.setting,
+                planned.request,
                 self._method,
                 pace=planned.pace,
                 expected=expected if isinstance(expected, Expected) else None,
@@ -89,7 +89,7 @@ class Rig:
             with contextlib.ExitStack() as stack:
                 self._follow(self._start(order, stack), planned, found, notes, clocks)
             if found.get("profile"):
-                found["profile"] = replace(found["profile"], peaks=self._peaks_of(order.setting, notes))
+                found["profile"] = replace(found["profile"], peaks=self._peaks_of(order.request, notes))
         except RoundFailed as failure:
             found.update(status=failure.status, message=str(failure))
 
@@ -106,13 +106,13 @@ class Rig:
         environment = {}
         if self._method.cold:
             environment = {"NETLAP_CACHE_DIR": str(scratch_folder(stack)), **_WITHOUT_SHADER_CACHES}
-        setting = order.setting
+        request = order.request
         worker = process.Worker(
             tasks.measure,
             order,
             timeout_s=self._timeout_s,
-            cpus=setting.cpus,
-            blas_threads=(setting.threads or 1) if setting.device == "reference" else 1,
+            cpus=request.cpus,
+            blas_threads=(request.threads or 1) if request.device == "reference" else 1,
             environment=environment,
         )
         return stack.enter_context(worker)
@@ -153,15 +153,15 @@ class Rig:
             elif kind == job.DONE:
                 return
 
-    def _peaks_of(self, setting: Setting, notes: list[Advice]) -> Peaks | None:
+    def _peaks_of(self, request: Request, notes: list[Advice]) -> Peaks | None:
         """Once a sweep, in a process of its own, so that the probes cost no cell its memory or its round."""
-        if setting not in self._peaks:
+        if request not in self._peaks:
             try:
-                self._peaks[setting] = peaks.in_worker(setting, self._timeout_s)
+                self._peaks[request] = peaks.in_worker(request, self._timeout_s)
             except RoundFailed as failure:
-                self._peaks[setting] = None
+                self._peaks[request] = None
                 notes.append(Advice("engine", f"no peak rates for the roofline: {failure}"))
-        return self._peaks[setting]
+        return self._peaks[request]
 
     def _cool(self, target: Target, notes: list[Advice]) -> float | None:
         def sleep(seconds: float) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from netlap.results.records import Placement
-from netlap_engine import Topology, affinity, format_cpus
+from netlap_engine.internal import Topology, affinity, format_cpus
 
 
 @dataclass(frozen=True)

@@ -30,15 +30,8 @@ from netlap.results.records import Advice, Attempt, Cell, Round, Session
 from netlap.results.summary import Result, changed_versions, summarise
 from netlap.results.writer import ResultWriter
 from netlap.system import fingerprint
-from netlap_engine import (
-    NetlapError,
-    NetlapWarning,
-    Topology,
-    UsageError,
-    affinity,
-    format_cpus,
-    read_topology,
-)
+from netlap_engine import NetlapError, NetlapWarning, UsageError
+from netlap_engine.internal import Topology, affinity, format_cpus, read_topology
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -14,6 +14,7 @@ from netlap import models, zoo
 from netlap.measure.job import Workload
 from netlap.results.records import ModelFacts
 from netlap_engine import Graph, ModelError, Network
+from netlap_engine.internal import is_quantized, make_input
 
 _BYTES_PER_WEIGHT = {"fp32": 4, "fp16": 2, "bf16": 2, "int8": 1}
 _LOCATION_KEY = b"\x0a\x08location"  # as protobuf writes it for each external tensor
@@ -58,7 +59,7 @@ def at_shapes(
     fork: str | None = None,
     seed: int = 0,
 ) -> list[Subject]:
-    graphs = [network.graph(each) for each in shapes]
+    graphs = [network.graph(input_shapes=each) for each in shapes]
     metadata = {key: str(value) for key, value in network.metadata.items()}
     synthetic = metadata.get("weights") == "synthetic"
     text_digest = file_digest(model.path)
@@ -77,9 +78,7 @@ def at_shapes(
     for graph in graphs:
         costs = models.layer_costs(graph)
         inputs = {name: graph.shape(name) for name in graph.inputs}
-        workload = Workload(
-            model.path, model.weights, fork, seed, inputs, data_files, models.is_quantized(graph)
-        )
+        workload = Workload(model.path, model.weights, fork, seed, inputs, data_files, is_quantized(graph))
         sized = replace(facts, parameters=sum(c.parameters for c in costs), flops=sum(c.flops for c in costs))
         signature = (*text_digest[:4], *_signature(graph, seed))
         largest, heads = _activation_bytes(graph), _before_detection(graph)
@@ -146,5 +145,5 @@ def _signature(graph: Graph, seed: int) -> list[float]:
         for role, weight in node.weights.items():
             by_role[role] = by_role.get(role, 0.0) + float(np.abs(weight.rows(0, 1)).sum(dtype=np.float64))
     extents = [extent for name in graph.inputs for extent in graph.shape(name)]
-    pattern = float(netlap_engine.make_input((3, 16, 16), seed).sum(dtype=np.float64))
+    pattern = float(make_input((3, 16, 16), seed).sum(dtype=np.float64))
     return [*extents, pattern, *by_role.values()]

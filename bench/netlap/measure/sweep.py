@@ -16,7 +16,7 @@ from netlap.measure.loop import MAX_LOOPS, Method
 from netlap.measure.process import DEFAULT_TIMEOUT_S
 from netlap.text import read_text
 from netlap_engine import UsageError
-from netlap_engine.errors import nearest, nearest_device
+from netlap_engine.internal import DEVICES, PRECISIONS, nearest, nearest_device
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -29,8 +29,6 @@ FILE_OPTIONS = ("models", "weights")  # those that name files or folders: a flee
 MAX_THREADS = 1024
 _MAX_SECONDS = 30 * 24 * 3600
 _MAX_FILE_BYTES = 1 << 20
-_PRECISIONS = ("fp32", "fp16", "bf16", "int8")
-_DEVICES = ("cpu", "reference", "vulkan")
 
 
 def _listed(value: object) -> list[object]:
@@ -75,14 +73,14 @@ def _masks(value: object) -> list[object]:
 def _device(name: str) -> str:
     if index := re.fullmatch(r"vulkan:([0-9]{1,6})", name):
         return f"vulkan:{int(index[1])}"
-    if name not in _DEVICES:
-        raise ValueError(f"unknown device{nearest_device(name, (*_DEVICES, 'vulkan:0'))}")
+    if name not in DEVICES:
+        raise ValueError(f"unknown device{nearest_device(name, (*DEVICES, 'vulkan:0'))}")
     return name
 
 
 def _precision(name: str) -> str:
-    if name not in _PRECISIONS:
-        raise ValueError(f"unknown precision{nearest(name, _PRECISIONS)}")
+    if name not in PRECISIONS:
+        raise ValueError(f"unknown precision{nearest(name, PRECISIONS)}")
     return name
 
 

@@ -13,23 +13,15 @@ from netlap.measure import engines, job
 from netlap.measure.engines.base import Engine
 from netlap.measure.engines.own import NetlapEngine, load_network, without_timing_warning
 from netlap.measure.expected import Array, Expected, check, softmax_inputs
-from netlap.measure.job import Job, RoundFailed, Setting, Workload, make_inputs
+from netlap.measure.job import Job, Request, RoundFailed, Workload, make_inputs
 from netlap.measure.loop import Timer
-from netlap.measure.planned import is_gpu
 from netlap.measure.threads import MaskWatch
 from netlap.measure.worker import Channel
 from netlap.results import records
 from netlap.results.records import Effective, Profile, StepTime
 from netlap.system import memory
-from netlap_engine import (
-    DeviceError,
-    DeviceLostError,
-    DeviceMemoryError,
-    Settings,
-    Timing,
-    UnsupportedError,
-    format_cpus,
-)
+from netlap_engine import DeviceError, DeviceLostError, DeviceMemoryError, Settings, Timing, UnsupportedError
+from netlap_engine.internal import format_cpus, is_gpu
 
 T = TypeVar("T")
 
@@ -39,7 +31,7 @@ _PROFILE_RUNS = range(3, 51)
 
 def run_reference(channel: Channel | None, workload: Workload, precision: str = "fp32") -> Expected:
     network, shapes = load_network(workload), workload.input_shapes
-    graph = network.graph(shapes, workload.outputs)
+    graph = network.graph(input_shapes=shapes, outputs=workload.outputs)
     wanted = [*graph.outputs, *softmax_inputs(graph).values()]
     with without_timing_warning():
         runner = network.compile("reference", precision=precision, input_shapes=shapes, outputs=wanted)
@@ -51,11 +43,11 @@ def convert(channel: Channel, engine: str, workload: Workload, precision: str, f
     engines.find(engine)().convert(workload, precision, folder)
 
 
-def fill_caches(channel: Channel, workload: Workload, setting: Setting) -> None:
+def fill_caches(channel: Channel, workload: Workload, request: Request) -> None:
     """Compile with netlap's engine, so that a round finds its code and its calibration ready."""
     engine = NetlapEngine()
-    engine.load(workload, setting, None)
-    engine.compile(workload, setting)
+    engine.load(workload, request, None)
+    engine.compile(workload, request)
     engine.close()
 
 
@@ -66,9 +58,9 @@ def measure(channel: Channel, order: Job) -> None:
     inputs = make_inputs(order.workload)
     settings = _make_ready(channel, engine, order)
     outputs = _timed(channel, "first_ms", partial(engine.run, inputs))
-    masks = MaskWatch(order.setting.cpus, on_gpu=settings.device.startswith("vulkan"))
+    masks = MaskWatch(order.request.cpus, on_gpu=is_gpu(settings.device))
     channel.send(job.PROGRESS, effective=_effective(settings, masks), peak_memory_bytes=memory.peak())
-    _require_setting(order.setting, settings)
+    _require_as_asked(order.request, settings)
     masks.check()
     _require_right(channel, outputs, order)
     del outputs
@@ -119,14 +111,14 @@ def _make_ready(channel: Channel, engine: Engine, order: Job) -> Settings:
         converted = order.folder.parent.rglob("*") if order.folder else ()
         for path in (order.workload.path, order.workload.weights, *order.workload.data_files, *converted):
             _evict(path)
-    if order.method.tune and is_gpu(order.setting.device):
+    if order.method.tune and is_gpu(order.request.device):
         engine.tune(lambda done, total: channel.send(job.TUNING, done=done, total=total))
     try:
         if not order.method.cold:
-            engine.rehearse(order.workload, order.setting, order.folder, order.expected)
-        _timed(channel, "load_ms", partial(engine.load, order.workload, order.setting, order.folder))
+            engine.rehearse(order.workload, order.request, order.folder, order.expected)
+        _timed(channel, "load_ms", partial(engine.load, order.workload, order.request, order.folder))
         start = time.perf_counter_ns()
-        settings = engine.compile(order.workload, order.setting)
+        settings = engine.compile(order.workload, order.request)
         calibration_ms = float(settings.details.get("calibration_ms", 0))
         channel.send(job.PROGRESS, compile_ms=(time.perf_counter_ns() - start) / 1e6 - calibration_ms)
         return settings
@@ -159,7 +151,7 @@ def _effective(settings: Settings, masks: MaskWatch) -> Effective:
     )
 
 
-def _require_setting(asked: Setting, got: Settings) -> None:
+def _require_as_asked(asked: Request, got: Settings) -> None:
     """Another device is accepted only if the engine declares it as a fallback."""
     same_device = asked.device in (got.device, got.device.partition(":")[0])
     differences = {
@@ -176,7 +168,7 @@ def _require_setting(asked: Setting, got: Settings) -> None:
 
 
 def _require_right(channel: Channel, outputs: Mapping[str, Array], order: Job) -> None:
-    verdict = check(outputs, order.expected, order.setting.precision)
+    verdict = check(outputs, order.expected, order.request.precision)
     channel.send(job.PROGRESS, check=verdict)
     if verdict.verdict == "wrong":
         raise RoundFailed(records.WRONG_OUTPUT, verdict.message or "")

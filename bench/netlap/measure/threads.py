@@ -7,7 +7,8 @@ from pathlib import Path
 
 from netlap.measure.job import RoundFailed
 from netlap.results import records
-from netlap_engine import UsageError, affinity, format_cpus
+from netlap_engine import UsageError
+from netlap_engine.internal import affinity, format_cpus
 
 
 def thread_masks() -> dict[int, tuple[int, ...]]:

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from netlap.profiling.breakdown import Breakdown, Cost
 from netlap.text import not_a_formula
-from netlap_engine import Step, UnsupportedError, UsageError, format_shape
+from netlap_engine import Step, UnsupportedError, UsageError
+from netlap_engine.internal import format_shape
 
-_COLUMNS = ("step", "type", "layers", "kernel", "shape", "flops", "bytes")
+_COLUMNS = ("name", "type", "sources", "kernel", "shape", "flops", "bytes")  # as in `read_layers`
 _MEASURED = ("min_ms", "median_ms", "share", "gflop_s", "gb_s")
 
 
@@ -67,8 +68,8 @@ def _as_trace(model: str, breakdown: Breakdown) -> str:
 
 
 def _fields(step: Step, cost: Cost) -> dict[str, object]:
-    layers = ", ".join(step.sources)
-    known = step.name, step.type, layers, step.kernel, format_shape(step.shape), step.flops, step.bytes
+    sources = ", ".join(step.sources)
+    known = step.name, step.type, sources, step.kernel, format_shape(step.shape), step.flops, step.bytes
     return {**dict(zip(_COLUMNS, known, strict=True)), **{name: getattr(cost, name) for name in _MEASURED}}
 
 

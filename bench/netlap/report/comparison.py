@@ -14,6 +14,7 @@ from netlap.results.records import OK
 from netlap.results.summary import Result, median_of
 from netlap.text import error_figure
 from netlap_engine import UsageError
+from netlap_engine.internal import is_gpu
 
 # The kinds of warning that a reader must see beside a time, and the word for each.
 _REMARKS = {
@@ -85,7 +86,7 @@ class Entry:
             clusters = self.result.session.machine.get("clusters")
             has_kinds = isinstance(clusters, list) and len(clusters) > 1
             place = f"CPUs {cell.cpus}" + f" ({cores})" * bool(cores and has_kinds)
-        if place and not threads and (cell.device or "").startswith("vulkan"):
+        if place and not threads and is_gpu(cell.device):
             return printable(f"driven from {place}")
         return printable(" on ".join(filter(None, [threads, place])))
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from netlap.report.words import natural_order, printable
 from netlap.results.records import Effective
 from netlap.results.summary import Result, may_be
+from netlap_engine.internal import is_gpu
 
 
 @dataclass(eq=False)
@@ -106,7 +107,7 @@ def _lasting_description(effective: Effective) -> str:
 
 def _device(result: Result, description: str, software: bool) -> Device:
     session, cell = result.session, result.cell
-    on_gpu = (cell.device or "").startswith("vulkan")
+    on_gpu = is_gpu(cell.device)
     parts = [session.machine.get("board"), None if on_gpu else session.machine.get("cpu"), description]
     return Device(
         name=printable(" ".join(filter(None, [session.host, cell.device]))),

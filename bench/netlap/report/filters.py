@@ -10,7 +10,7 @@ from netlap.report.words import listed
 from netlap.results.frames import results_frame
 from netlap.results.summary import Result
 from netlap_engine import UsageError
-from netlap_engine.errors import nearest
+from netlap_engine.internal import nearest
 
 _CONDITION = re.compile(r"\s*(\w+)\s*(!?=)=?(.*)", re.DOTALL)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from netlap.system import files
-from netlap_engine import cgroup_folders
+from netlap_engine.internal import cgroup_folders
 
 # The kernel counts in ticks of 10 ms, so that shorter spans give shares that mean little.
 _SHORTEST_SPAN_S = 0.25

@@ -18,7 +18,7 @@ import psutil
 
 import netlap_engine
 from netlap.system import files
-from netlap_engine import Topology, affinity, format_cpus
+from netlap_engine.internal import Topology, affinity, format_cpus
 
 _FAMILIES = {"x86": ("x86", "amd64", "i386", "i686"), "arm": ("aarch64", "arm")}
 

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from netlap.measure.engines.own import without_timing_warning
 from netlap.measure.expected import TOLERANCES as FLOAT_TOLERANCES
 from netlap.measure.expected import softmax_inputs
-from netlap.models import Shapes, describe_shapes, is_quantized
+from netlap.models import Shapes, describe_shapes
 from netlap.verify import pairing
-from netlap_engine import Graph, Network, Node, Settings, UsageError, make_input
+from netlap_engine import Graph, Network, Settings, UsageError
+from netlap_engine.internal import Node, is_quantized, make_input
 
 Array = NDArray[np.float32]
 
@@ -64,14 +65,14 @@ class Report:
 
 def own_precision(network: Network, shapes: Shapes, other: Network) -> str:
     """That of `other`, which may be the network itself."""
-    other_shapes = shapes if other is network else _shapes_like(network.graph(shapes), other)
-    return "int8" if is_quantized(other.graph(other_shapes)) else "fp32"
+    other_shapes = shapes if other is network else _shapes_like(network.graph(input_shapes=shapes), other)
+    return "int8" if is_quantized(other.graph(input_shapes=other_shapes)) else "fp32"
 
 
 def compare(network: Network, shapes: Shapes, candidate: Candidate, tolerance: float) -> Report:
-    graph = network.graph(shapes)
+    graph = network.graph(input_shapes=shapes)
     other_shapes = shapes if candidate.network is network else _shapes_like(graph, candidate.network)
-    other = candidate.network.graph(other_shapes)
+    other = candidate.network.graph(input_shapes=other_shapes)
     pairs = pairing.with_itself(graph) if candidate.network is network else pairing.pair(graph, other)
     tensors = pairs.tensors
     if not tensors:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netlap_engine import Graph, Node, simplify
+from netlap_engine import Graph
+from netlap_engine.internal import Node, simplify
 
 _SAMPLE = 64  # leading weights, by which a layer is recognised
 _SAMPLE_TOLERANCE = 1e-2  # wide enough for a copy in fp16

@@ -31,7 +31,7 @@ def spread(paths: Sequence[Path]) -> list[Path]:
 
 def losses(original: Network, shapes: Shapes, written: Network, inputs: Iterable[Array]) -> list[Loss]:
     """Both run on the reference, whose int8 sums are those of every device."""
-    graph, copy = original.graph(shapes), written.graph()
+    graph, copy = original.graph(input_shapes=shapes), written.graph()
     pairs = _counterparts(graph, copy)
     figures: dict[str, list[tuple[float, float]]] = {name: [] for name in pairs}
     with (

@@ -7,7 +7,8 @@ import numpy as np
 
 from netlap.vision.pictures import Box
 from netlap.vision.preparation import Array, Prepared
-from netlap_engine import Graph, ModelError, UsageError, format_shape
+from netlap_engine import Graph, ModelError, UsageError
+from netlap_engine.internal import format_shape
 
 
 def picture_input(graph: Graph) -> tuple[int, ...]:

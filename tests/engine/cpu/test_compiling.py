@@ -138,10 +138,10 @@ def test_the_arena_does_not_grow_with_depth():
 def test_a_plan_that_would_not_fit_gives_up_winograd_and_says_so(monkeypatch):
     graph = netlap_engine.load(zoo.path("cifar"), seed=77).graph()
     x = signed_inputs(graph)
-    monkeypatch.setenv("NETLAP_MEMORY_MB", "20")
+    monkeypatch.setenv("NETLAP_MEMORY_MIB", "20")
     with pytest.raises(MemoryError, match=r"at least 3\d MiB, and 20 MiB are available"):
         compile_graph(graph, threads=1)
-    monkeypatch.setenv("NETLAP_MEMORY_MB", "45")
+    monkeypatch.setenv("NETLAP_MEMORY_MIB", "45")
     with compile_graph(graph, threads=1) as runner:
         details = runner.settings.details
         assert details["low_memory"] and "low-memory" in runner.settings.description

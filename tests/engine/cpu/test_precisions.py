@@ -15,6 +15,7 @@ from netlap_engine.backends.cpu import compiler, isa
 from netlap_engine.backends.cpu.kernels.arithmetic import arithmetic_for
 from netlap_engine.backends.cpu.lowering import lower
 from netlap_engine.backends.cpu.machine import Machine
+from netlap_engine.internal import make_input
 from netlap_engine.weights import Unset
 from tests.engine.cpu import emulated, narrow_cases
 from tests.engine.cpu.guarded import check_on_cpu, run_on_cpu
@@ -166,7 +167,7 @@ def test_a_zoo_network_says_what_ran_and_needs_less_memory(precision, tolerance,
     network = netlap_engine.load(zoo.path("ncnn-squeezenet"))
     logits = [network.graph().nodes[-1].inputs[0]]
     options = {"outputs": logits, "input_shapes": {network.inputs[0]: (3, 67, 67)}, "threads": 2}
-    x = netlap_engine.make_input((3, 67, 67))
+    x = make_input((3, 67, 67))
     warned = (
         pytest.warns(NetlapWarning, match="timing only") if precision == "int8" else contextlib.nullcontext()
     )

@@ -93,7 +93,7 @@ def buffers(entry):
 def seeded_weights(param, input_shapes=None):
     """The contents of a .bin with random values, each weight matrix on the scale of our synthetic one."""
     spreads = defaultdict(list)
-    for node in load_quietly(param).graph(input_shapes).nodes:
+    for node in load_quietly(param).graph(input_shapes=input_shapes).nodes:
         if "weight" in node.weights:
             spreads[node.sources[0]].append(float(node.weights["weight"].rows(0, 1).max()))
     random, parts = np.random.default_rng(1), []

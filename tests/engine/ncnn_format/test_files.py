@@ -153,7 +153,7 @@ def test_an_input_without_a_shape_needs_one():
     network = netlap_engine.load(SMALL.replace(" 0=5 1=4 2=3", "").encode())
     with pytest.raises(UsageError, match="does not state the shape of its input 'data'; give it with --size"):
         network.graph()
-    assert network.graph({"data": (3, 8, 9)}).shape("conv") == (3, 8, 9)
+    assert network.graph(input_shapes={"data": (3, 8, 9)}).shape("conv") == (3, 8, 9)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import netlap_engine
 from netlap_engine import ModelError, NetlapWarning, UnsupportedError, calibration, ops
 from netlap_engine.backends.reference import evaluate
 from netlap_engine.formats.ncnn import param as syntax
+from netlap_engine.internal import make_input
 from netlap_engine.passes.grids import known_grids
 from tests.engine.graphs import assert_close, cosine, signed_inputs
 from tests.engine.ncnn_format.oracle import buffers, run_stock, seeded_weights, slow_unless
@@ -193,7 +194,7 @@ def test_a_param_alone_is_calibrated_once_and_only_to_run(monkeypatch):
     calls, ranges = [], calibration._ranges
     monkeypatch.setattr(calibration, "_ranges", lambda *given: calls.append(1) or ranges(*given))
     network = netlap_engine.load(chain(*CHAINS["requantised"]).encode())
-    x = netlap_engine.make_input(network.graph().shape("b0"))
+    x = make_input(network.graph().shape("b0"))
     exact = run(network, x, precision="fp32")["b3"]
     assert not calls
     rounded = run(network, x)["b3"]
@@ -207,7 +208,7 @@ def test_a_float_model_saved_as_int8_is_for_timing_only(tmp_path):
     with pytest.warns(NetlapWarning, match="timing only"):
         network.save(tmp_path / "m.param", precision="int8")
     assert re.findall(r" 8=(\d+)", (tmp_path / "m.param").read_text()) == ["102", "1", "2"]
-    inputs = {"b0": netlap_engine.make_input((8, 6, 7))}
+    inputs = {"b0": make_input((8, 6, 7))}
     got = run_stock(tmp_path / "m.param", tmp_path / "m.bin", inputs)["b5"]
     assert cosine(got, run(network, inputs)["b5"]) > 0.999
 
@@ -259,9 +260,9 @@ def test_the_list_names_every_public_int8_file(shared):
 def test_each_layer_of_a_public_model_matches_ncnn(shared, tmp_path, record_property, name):
     """Each gets ncnn's input, since one rounding that falls the other way spreads through all that follow."""
     param, shapes = public_model(shared, name)
-    values = {blob: netlap_engine.make_input(shape) for blob, shape in shapes.items()}
+    values = {blob: make_input(shape) for blob, shape in shapes.items()}
     files = written(tmp_path, param.read_text(), seeded_int8_weights(param, shapes, values, tmp_path))
-    graph = netlap_engine.load(*files).graph(shapes)
+    graph = netlap_engine.load(*files).graph(input_shapes=shapes)
     blobs = [
         layer.outputs[0] for layer in graph.layers if layer.type.startswith(("Conv", "Inner", "Pool", "LRN"))
     ]
@@ -289,7 +290,7 @@ def test_each_layer_of_a_public_model_matches_ncnn(shared, tmp_path, record_prop
 def test_a_public_param_alone_runs_and_is_saved_as_it_runs(shared, tmp_path, record_property, name, device):
     param, shapes = public_model(shared, name)
     network, files = netlap_engine.load(param), (tmp_path / "m.param", tmp_path / "m.bin")
-    names = last_products(graph := network.graph(shapes))
+    names = last_products(graph := network.graph(input_shapes=shapes))
     with network.compile(device, input_shapes=shapes, outputs=[*graph.outputs, *names]) as runner:
         assert runner.settings.precision == "int8"
         got = runner.run(inputs := runner.synthetic_inputs())

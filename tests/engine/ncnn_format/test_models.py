@@ -58,7 +58,9 @@ def test_the_lists_name_every_public_file(shared, benchncnn):
 
 @pytest.mark.parametrize("name", BENCHNCNN)
 def test_the_outputs_have_ncnns_names_and_shapes(shared, benchncnn, name):
-    graph = load_quietly(shared / f"models/ncnn/{name}.param").graph(input_shapes(benchncnn[name]))
+    graph = load_quietly(shared / f"models/ncnn/{name}.param").graph(
+        input_shapes=input_shapes(benchncnn[name])
+    )
     found = {node.name for node in graph.nodes if isinstance(node.op, Detection)}
     shapes = {
         out: "detections" if out in found else "x".join(map(str, graph.shape(out)[::-1]))
@@ -74,7 +76,7 @@ def test_benchncnns_networks_match_ncnn_with_seeded_weights(shared, benchncnn, t
     weights = tmp_path / "seeded.bin"
     weights.write_bytes(seeded_weights(param, shapes))
     network = load_quietly(param, weights)
-    graph = network.graph(shapes)
+    graph = network.graph(input_shapes=shapes)
     names = decisive_tensors(graph)
     with network.compile(device, input_shapes=shapes, outputs=names) as runner:
         inputs = runner.synthetic_inputs()
@@ -96,7 +98,7 @@ def test_the_trained_models_match_their_expected_files(shared, name, device):
     ) as runner:
         got = runner.run(x)
     whole = {key.removeprefix("out_") for key in expected if key.startswith("out_")}
-    assert whole >= set(network.graph(shapes).outputs)
+    assert whole >= set(network.graph(input_shapes=shapes).outputs)
     for blob in whole & got.keys():
         assert_close(got[blob], expected[f"out_{blob}"].reshape(got[blob].shape), label=blob)
     for blob, index, values, largest in zip(

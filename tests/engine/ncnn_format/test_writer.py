@@ -56,7 +56,7 @@ def test_the_darknet_zoo_gives_the_same_outputs_in_ncnn(tmp_path, name):
     "name", slow_unless(["yolov4-tiny", "yolov4", "yolov7-tiny", "enet-coco"], "enet-coco")
 )
 def test_alexeyabs_networks_give_the_same_outputs_in_ncnn(shared, tmp_path, name):
-    graph = load_quietly(shared / f"models/darknet/{name}.cfg").graph({"data": (3, 96, 128)})
+    graph = load_quietly(shared / f"models/darknet/{name}.cfg").graph(input_shapes={"data": (3, 96, 128)})
     check(graph, tmp_path, picture(graph))
 
 
@@ -65,7 +65,7 @@ def test_benchncnns_networks_are_written_with_no_more_work_than_they_had(shared,
     original = shared / f"models/ncnn/{name}.param"
     network = load_quietly(original)
     size = {"vision_transformer": 384, "FastestDet": 352}.get(name)
-    graph = network.graph(size and {network.inputs[0]: (3, size, size)})
+    graph = network.graph(input_shapes=size and {network.inputs[0]: (3, size, size)})
     ours, theirs = check(graph, tmp_path, picture(graph)), layer_types(original)
     if not theirs["MultiHeadAttention"] and not theirs["DeconvolutionDepthWise"]:
         assert ours.total() - ours["Split"] <= theirs.total() - theirs["Split"], ours - theirs

@@ -4,7 +4,7 @@ import pkgutil
 
 from netlap.measure.engines.base import Engine
 from netlap_engine import UsageError
-from netlap_engine.errors import nearest
+from netlap_engine.internal import nearest
 
 ENTRY_POINTS = "netlap.engines"
 _BUILT_IN = {
@@ -37,7 +37,7 @@ def locate(name: str) -> type[Engine]:
     except (ImportError, AttributeError, ValueError) as error:
         raise UsageError(f"the engine {name!r} ({known[name]}) cannot be imported: {error}") from None
     if not (isinstance(engine, type) and issubclass(engine, Engine)):
-        raise UsageError(f"the engine {name!r} ({known[name]}) is not a subclass of netlap's Engine")
+        raise UsageError(f"the engine {name!r} ({known[name]}) is not a subclass of netlap.Engine")
     return engine
 
 

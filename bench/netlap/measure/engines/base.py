@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from netlap.measure.expected import Array, Expected
-from netlap.measure.job import Setting, Workload
+from netlap.measure.job import Request, Workload
 from netlap_engine import Settings, Step, Timing, UnsupportedError
 
 
@@ -23,13 +23,6 @@ class Engine(ABC):
     converts: ClassVar[bool] = False
     """Whether `convert` must run before the first round."""
 
-    detects: ClassVar[bool] = True
-    """Whether it has ncnn's detection layers. If not, `Workload.outputs` names the tensors that they read."""
-
-    int8_formats: ClassVar[tuple[str, ...]] = ()
-    """Those of "ncnn" and "onnx" whose quantised files it runs with their own scales. For any other,
-    `Workload.quantized` is false: it is to take the model's float form, and quantise that in its own way."""
-
     @classmethod
     def missing(cls) -> str | None:
         """If the engine is not installed, the command that installs it."""
@@ -42,21 +35,13 @@ class Engine(ABC):
         """
         raise NotImplementedError
 
-    def rehearse(  # noqa: B027 - most engines need none
-        self, workload: Workload, setting: Setting, folder: Path | None, expected: Expected | None
-    ) -> None:
-        """Untimed, before `load`, and not with --cold: fill a driver's cache, or choose among settings."""
-
     @abstractmethod
-    def load(self, workload: Workload, setting: Setting, folder: Path | None) -> None:
+    def load(self, workload: Workload, request: Request, folder: Path | None) -> None:
         """Read the model, or what `convert` wrote in `folder`."""
 
-    def tune(self, progress: Callable[[int, int], None]) -> None:  # noqa: B027 - most engines have no tuner
-        """For --tune on a GPU: `compile` is to tune, and to tell `progress` the work done and the total."""
-
     @abstractmethod
-    def compile(self, workload: Workload, setting: Setting) -> Settings:
-        """Make it ready to run, and say what took effect. docs/method.md lists the `details` that count."""
+    def compile(self, workload: Workload, request: Request) -> Settings:
+        """Make it ready to run, and say what took effect. docs/python.md lists the `details` that count."""
 
     @abstractmethod
     def run(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
@@ -68,3 +53,20 @@ class Engine(ABC):
 
     def close(self) -> None:  # noqa: B027 - most engines have nothing that outlives their process
         """Release what the end of the process would not."""
+
+    # The rest is for netlap's own adapters, and may change in any release.
+
+    detects: ClassVar[bool] = True
+    """Whether it has ncnn's detection layers. If not, `Workload.outputs` names the tensors that they read."""
+
+    int8_formats: ClassVar[tuple[str, ...]] = ()
+    """Those of "ncnn" and "onnx" whose quantised files it runs with their own scales. For any other,
+    `Workload.quantized` is false: it is to take the model's float form, and quantise that in its own way."""
+
+    def rehearse(  # noqa: B027 - most engines need none
+        self, workload: Workload, request: Request, folder: Path | None, expected: Expected | None
+    ) -> None:
+        """Untimed, before `load`, and not with --cold: fill a driver's cache, or choose among settings."""
+
+    def tune(self, progress: Callable[[int, int], None]) -> None:  # noqa: B027 - most engines have no tuner
+        """For --tune on a GPU: `compile` is to tune, and to tell `progress` the work done and the total."""

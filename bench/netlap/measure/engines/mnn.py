@@ -7,9 +7,10 @@ from typing import Any, ClassVar
 from netlap.measure.engines import peer
 from netlap.measure.engines.own import load_network
 from netlap.measure.expected import Array
-from netlap.measure.job import Setting, Workload
+from netlap.measure.job import Request, Workload
 from netlap.measure.threads import thread_masks
-from netlap_engine import Settings, UnsupportedError, affinity
+from netlap_engine import Settings, UnsupportedError
+from netlap_engine.internal import affinity
 
 _CONVERTER_OPTIONS = ("--optimizePrefer", "2")  # for speed rather than size
 
@@ -37,17 +38,17 @@ class MnnEngine(peer.Peer):
             raise UnsupportedError("MNN's converter refused the model")
         peer.write_output_names(load_network(workload), workload, folder)
 
-    def load(self, workload: Workload, setting: Setting, folder: Path | None) -> None:
+    def load(self, workload: Workload, request: Request, folder: Path | None) -> None:
         """A module reads and compiles in one call, so all of it counts as compiling."""
         assert folder is not None
-        self.require_cpu(setting)
+        self.require_cpu(request)
         self._path = folder / "model.mnn"
         self._shapes = {name: list(shape) for name, shape in peer.onnx_shapes(workload).items()}
         self._outputs = peer.read_output_names(folder)
 
-    def compile(self, workload: Workload, setting: Setting) -> Settings:
+    def compile(self, workload: Workload, request: Request) -> Settings:
         earlier_threads, nn = thread_masks(), self._mnn.nn
-        self._runtime = nn.create_runtime_manager((self._options(setting),))
+        self._runtime = nn.create_runtime_manager((self._options(request),))
         self._module = nn.load_module_from_file(
             str(self._path),
             [*self._shapes],
@@ -57,7 +58,7 @@ class MnnEngine(peer.Peer):
         )
         # MNN neither pins its pool nor tells its size, so find it among the process's threads.
         threads = [0, *(thread for thread in thread_masks() if thread not in earlier_threads)]
-        cpus = peer.own_cpus(setting) if len(threads) == setting.threads else None
+        cpus = peer.own_cpus(request) if len(threads) == request.threads else None
         for thread, cpu in zip(threads, cpus or (), strict=False):
             affinity.pin([cpu], thread)
         return Settings(
@@ -81,5 +82,5 @@ class MnnEngine(peer.Peer):
         plain = [expr.convert(result, expr.NCHW) for result in results]
         return {name: result.read().copy() for name, result in zip(self._outputs, plain, strict=True)}
 
-    def _options(self, setting: Setting) -> dict[str, Any]:
-        return {"backend": "CPU", "numThread": peer.thread_count(setting), "precision": "high"}
+    def _options(self, request: Request) -> dict[str, Any]:
+        return {"backend": "CPU", "numThread": peer.thread_count(request), "precision": "high"}

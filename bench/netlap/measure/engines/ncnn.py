@@ -9,10 +9,9 @@ from typing import Any, ClassVar
 from netlap.measure.engines import peer
 from netlap.measure.engines.own import load_network
 from netlap.measure.expected import Array, Expected
-from netlap.measure.job import Setting, Shape, Workload, make_inputs
-from netlap.measure.planned import is_gpu
-from netlap.models import is_quantized
-from netlap_engine import DeviceError, Settings, UnsupportedError, affinity, read_topology
+from netlap.measure.job import Request, Shape, Workload, make_inputs
+from netlap_engine import DeviceError, Settings, UnsupportedError
+from netlap_engine.internal import affinity, is_gpu, is_quantized, read_topology
 
 _SOFTWARE = 3  # a value of GpuInfo.type()
 
@@ -40,38 +39,42 @@ class NcnnEngine(peer.Peer):
         if _is_complete(workload, precision):
             return
         network, shapes = load_network(workload), workload.input_shapes
-        if precision == "int8" and not workload.quantized and is_quantized(network.graph(shapes)):
+        if (
+            precision == "int8"
+            and not workload.quantized
+            and is_quantized(network.graph(input_shapes=shapes))
+        ):
             network = network.quantize([make_inputs(workload)], input_shapes=shapes)
         peer.save(network, workload, folder / "model.param", "int8" if precision == "int8" else "fp32")
         peer.write_output_names(network, workload, folder)
 
     def rehearse(
-        self, workload: Workload, setting: Setting, folder: Path | None, expected: Expected | None
+        self, workload: Workload, request: Request, folder: Path | None, expected: Expected | None
     ) -> None:
         """Before this process opens the driver, which reads its cache then."""
         from netlap.measure.engines.ncnn_rehearsal import winograd_pays
 
-        if is_gpu(setting.device) and folder is not None:
-            self._winograd, spent_ms = winograd_pays(workload, setting, folder, expected)
+        if is_gpu(request.device) and folder is not None:
+            self._winograd, spent_ms = winograd_pays(workload, request, folder, expected)
             self._details["rehearsal_ms"] = round(spent_ms)
 
-    def load(self, workload: Workload, setting: Setting, folder: Path | None) -> None:
+    def load(self, workload: Workload, request: Request, folder: Path | None) -> None:
         """Reading the weights also packs them and makes the pipelines, so that counts as compiling."""
         assert folder is not None
         self._gpu: int | None = None
-        if is_gpu(setting.device):
+        if is_gpu(request.device):
             self.require_precision(
-                workload, setting.precision, ["fp32", "fp16"], "on Vulkan it has fp32 and fp16"
+                workload, request.precision, ["fp32", "fp16"], "on Vulkan it has fp32 and fp16"
             )
-            self._gpu = self._find_gpu(setting)
+            self._gpu = self._find_gpu(request)
         else:
-            self.require_cpu(setting)
+            self.require_cpu(request)
             self.require_precision(
-                workload, setting.precision, self._cpu_precisions(), "on this CPU it would use fp32"
+                workload, request.precision, self._cpu_precisions(), "on this CPU it would use fp32"
             )
         self._net = net = self._ncnn.Net()
-        self._configure(net, setting)
-        complete = _is_complete(workload, setting.precision)
+        self._configure(net, request)
+        complete = _is_complete(workload, request.precision)
         param = workload.path if complete else folder / "model.param"
         self._weights = workload.weights if complete else folder / "model.bin"
         read = net.load_param_bin if param.suffix.lower() == ".bin" else net.load_param
@@ -83,17 +86,17 @@ class NcnnEngine(peer.Peer):
         if not complete:
             self._outputs = _in_order(self._outputs, peer.read_output_names(folder))
 
-    def compile(self, workload: Workload, setting: Setting) -> Settings:
+    def compile(self, workload: Workload, request: Request) -> Settings:
         _require(self._net.load_model(str(self._weights)), "load the weights")
         title, options = f"{self.title} {self._ncnn.__version__}", self._net.opt
         if self._gpu is None:
-            cpus = self._cpus if peer.own_cpus(setting) else None
+            cpus = self._cpus if peer.own_cpus(request) else None
             if cpus:
                 affinity.pin(cpus[:1])
-            details = {**peer.unlimited_isa(), **peer.calibration(workload, setting.precision)}
-            if setting.precision != "fp32":
-                details["arithmetic"] = self._arithmetic(setting.precision)
-            return Settings("cpu", setting.precision, title, options.num_threads, cpus, details=details)
+            details = {**peer.unlimited_isa(), **peer.calibration(workload, request.precision)}
+            if request.precision != "fp32":
+                details["arithmetic"] = self._arithmetic(request.precision)
+            return Settings("cpu", request.precision, title, options.num_threads, cpus, details=details)
         if not options.use_vulkan_compute:
             raise DeviceError(f"ncnn could not use vulkan:{self._gpu}")
         info = self._ncnn.get_gpu_info(self._gpu)
@@ -147,25 +150,25 @@ class NcnnEngine(peer.Peer):
             return "fp16" if self._ncnn.cpu_support_arm_asimdhp() else "fp16 storage"
         return precision
 
-    def _find_gpu(self, setting: Setting) -> int:
+    def _find_gpu(self, request: Request) -> int:
         if not hasattr(self._ncnn, "get_gpu_count"):
             raise DeviceError("this build of ncnn has no Vulkan")
-        count, (_, _, index) = self._ncnn.get_gpu_count(), setting.device.partition(":")
+        count, (_, _, index) = self._ncnn.get_gpu_count(), request.device.partition(":")
         if index and int(index) < count:
             return int(index)
         hardware = [i for i in range(count) if self._ncnn.get_gpu_info(i).type() != _SOFTWARE]
         if index or not hardware:
-            raise DeviceError(f"ncnn finds no {setting.device if index else 'hardware GPU'}")
+            raise DeviceError(f"ncnn finds no {request.device if index else 'hardware GPU'}")
         return min(hardware, key=lambda i: self._ncnn.get_gpu_info(i).type())
 
-    def _configure(self, net: Any, setting: Setting) -> None:
+    def _configure(self, net: Any, request: Request) -> None:
         options = net.opt
-        options.num_threads = peer.thread_count(setting)
+        options.num_threads = peer.thread_count(request)
         for use in ("packed", "storage", "arithmetic"):
-            setattr(options, f"use_fp16_{use}", setting.precision in ("fp16", "int8"))
+            setattr(options, f"use_fp16_{use}", request.precision in ("fp16", "int8"))
         for use in ("inference", "packed", "storage", "arithmetic"):
             setattr(options, f"use_int8_{use}", True)
-        options.use_bf16_storage = setting.precision == "bf16"
+        options.use_bf16_storage = request.precision == "bf16"
         options.use_winograd_convolution = self._winograd
         self._pool, options.workspace_allocator = _pools(self._ncnn)
         options.blob_allocator = self._pool

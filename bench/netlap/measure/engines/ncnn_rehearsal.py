@@ -13,7 +13,7 @@ from statistics import median
 from netlap.measure import process
 from netlap.measure.engines.ncnn import NcnnEngine
 from netlap.measure.expected import Expected, check
-from netlap.measure.job import Setting, Workload, make_inputs
+from netlap.measure.job import Request, Workload, make_inputs
 from netlap.measure.loop import Method, Timer
 from netlap.measure.worker import Channel
 from netlap_engine import DeviceError
@@ -22,33 +22,33 @@ _METHOD = Method(seconds=0.2)
 
 
 def winograd_pays(
-    workload: Workload, setting: Setting, folder: Path, expected: Expected | None
+    workload: Workload, request: Request, folder: Path, expected: Expected | None
 ) -> tuple[bool, float]:
     """The answer, and the milliseconds spent on it: none after a sweep's first round."""
-    note, began = folder / f"{setting.device.replace(':', '')}-{setting.precision}.json", time.perf_counter()
+    note, began = folder / f"{request.device.replace(':', '')}-{request.precision}.json", time.perf_counter()
     if note.exists():
         return bool(json.loads(note.read_text())), 0.0
-    pays = process.call(_rehearse, workload, setting, folder, expected, timeout_s=process.DEFAULT_TIMEOUT_S)
+    pays = process.call(_rehearse, workload, request, folder, expected, timeout_s=process.DEFAULT_TIMEOUT_S)
     note.write_text(json.dumps(pays))
     return pays, 1e3 * (time.perf_counter() - began)
 
 
 def _rehearse(
-    channel: Channel, workload: Workload, setting: Setting, folder: Path, expected: Expected | None
+    channel: Channel, workload: Workload, request: Request, folder: Path, expected: Expected | None
 ) -> bool:
     """A right output counts for more than speed."""
     inputs, scores = make_inputs(workload), {}
     for winograd in (True, False):
         engine = NcnnEngine(winograd)
         try:
-            engine.load(workload, setting, folder)
+            engine.load(workload, request, folder)
         except DeviceError:
             return True  # the round itself will meet this too, and report it
-        engine.compile(workload, setting)
+        engine.compile(workload, request)
         timer = Timer(engine.run, inputs)
         timer.warm_up(_METHOD)
         milliseconds = median(timer.measure(_METHOD).samples_ms)
-        verdict = check(timer.outputs, expected, setting.precision)
+        verdict = check(timer.outputs, expected, request.precision)
         error = math.inf if verdict.error is None else verdict.error
         scores[winograd] = (error if verdict.verdict == "wrong" else 0.0, milliseconds)
         engine.close()

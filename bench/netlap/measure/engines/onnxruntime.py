@@ -8,8 +8,9 @@ from typing import Any, ClassVar
 
 from netlap.measure.engines import peer
 from netlap.measure.expected import Array
-from netlap.measure.job import Setting, Workload
-from netlap_engine import Settings, affinity
+from netlap.measure.job import Request, Workload
+from netlap_engine import Settings
+from netlap_engine.internal import affinity
 
 _ERRORS_ONLY = 3
 _QUANTIZED, _ARITHMETIC = "int8.onnx", "arithmetic.txt"
@@ -41,27 +42,27 @@ class OnnxRuntimeEngine(peer.Peer):
             arithmetic = self._int8_arithmetic(_model_file(workload, precision, folder), folder)
             (folder / _ARITHMETIC).write_text(arithmetic)
 
-    def load(self, workload: Workload, setting: Setting, folder: Path | None) -> None:
+    def load(self, workload: Workload, request: Request, folder: Path | None) -> None:
         """A session reads and compiles in one call, so all of it counts as compiling."""
         assert folder is not None
-        self.require_cpu(setting)
-        self._path = _model_file(workload, setting.precision, folder)
-        self._details = {**peer.unlimited_isa(), **peer.calibration(workload, setting.precision)}
-        if setting.precision == "int8":
+        self.require_cpu(request)
+        self._path = _model_file(workload, request.precision, folder)
+        self._details = {**peer.unlimited_isa(), **peer.calibration(workload, request.precision)}
+        if request.precision == "int8":
             self._details["arithmetic"] = (folder / _ARITHMETIC).read_text()
         self._shapes = peer.onnx_shapes(workload)
 
-    def compile(self, workload: Workload, setting: Setting) -> Settings:
-        cpus = peer.own_cpus(setting)
+    def compile(self, workload: Workload, request: Request) -> Settings:
+        cpus = peer.own_cpus(request)
         self._session = self._ort.InferenceSession(
-            str(self._path), self._options(setting), providers=["CPUExecutionProvider"]
+            str(self._path), self._options(request), providers=["CPUExecutionProvider"]
         )
         if cpus:
             affinity.pin(cpus[:1])  # the caller is thread 0, which ONNX Runtime leaves alone
         self._outputs = [output.name for output in self._session.get_outputs()]
         return Settings(
             "cpu",
-            setting.precision,
+            request.precision,
             f"{self.title} {self._ort.__version__}",
             threads=self._session.get_session_options().intra_op_num_threads,
             cpus=cpus,
@@ -76,7 +77,7 @@ class OnnxRuntimeEngine(peer.Peer):
         """From the graph that it would run: what it cannot fuse, it dequantises and runs in float."""
         import onnx
 
-        options = self._options(Setting(threads=1))
+        options = self._options(Request(threads=1))
         options.optimized_model_filepath = str(optimized := folder / "optimized.onnx")
         self._ort.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
         types = [node.op_type for node in onnx.load(optimized, load_external_data=False).graph.node]
@@ -85,13 +86,13 @@ class OnnxRuntimeEngine(peer.Peer):
         in_int8 = sum(any(part in name for part in _INTEGER) for name in products)
         return peer.int8_arithmetic(self.title, in_int8, len(products))
 
-    def _options(self, setting: Setting) -> Any:
+    def _options(self, request: Request) -> Any:
         options = self._ort.SessionOptions()
         options.log_severity_level = _ERRORS_ONLY
         options.graph_optimization_level = self._ort.GraphOptimizationLevel.ORT_ENABLE_ALL
-        options.intra_op_num_threads = peer.thread_count(setting)
+        options.intra_op_num_threads = peer.thread_count(request)
         options.inter_op_num_threads = 1
-        cpus = peer.own_cpus(setting)
+        cpus = peer.own_cpus(request)
         options.add_session_config_entry("session.intra_op.allow_spinning", "1")
         if cpus and len(cpus) > 1:
             from_one = ";".join(str(cpu + 1) for cpu in cpus[1:])

@@ -11,7 +11,7 @@ import numpy as np
 
 from netlap.measure.engines import peer
 from netlap.measure.expected import Array
-from netlap.measure.job import Setting, Workload
+from netlap.measure.job import Request, Workload
 from netlap_engine import Settings
 
 _TYPES = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
@@ -50,28 +50,28 @@ class OpenVinoEngine(peer.Peer):
             quantize(self._core, model, peer.onnx_inputs(workload), seven_bits=peer.int8_sums_saturate())
             self._ov.save_model(model, folder / _QUANTIZED, compress_to_fp16=False)
 
-    def load(self, workload: Workload, setting: Setting, folder: Path | None) -> None:
+    def load(self, workload: Workload, request: Request, folder: Path | None) -> None:
         assert folder is not None
-        self.require_cpu(setting)
+        self.require_cpu(request)
         self._shapes = peer.onnx_shapes(workload)
-        if setting.precision == "int8" and not workload.quantized:
+        if request.precision == "int8" and not workload.quantized:
             self._model = self._core.read_model(folder / _QUANTIZED)
         else:
             self._model = self._read_onnx(workload, folder)
 
-    def compile(self, workload: Workload, setting: Setting) -> Settings:
-        compiled = self._core.compile_model(self._model, "CPU", self._options(setting))
+    def compile(self, workload: Workload, request: Request) -> Settings:
+        compiled = self._core.compile_model(self._model, "CPU", self._options(request))
         del self._model
         self._request = compiled.create_infer_request()
         self._outputs = [output.any_name for output in compiled.outputs]
         in_use = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
         floats = next((name for name, theirs in _TYPES.items() if theirs == in_use), in_use)
-        details = {**self._details, **peer.calibration(workload, setting.precision)}
-        if setting.precision != "fp32":
-            details["arithmetic"] = self._arithmetic(compiled, setting.precision, floats)
+        details = {**self._details, **peer.calibration(workload, request.precision)}
+        if request.precision != "fp32":
+            details["arithmetic"] = self._arithmetic(compiled, request.precision, floats)
         return Settings(
             "cpu",
-            "int8" if setting.precision == "int8" else floats,
+            "int8" if request.precision == "int8" else floats,
             f"{self.title} {self._ov.__version__.partition('-')[0]}",
             threads=compiled.get_property("INFERENCE_NUM_THREADS"),
             details=details,
@@ -101,15 +101,15 @@ class OpenVinoEngine(peer.Peer):
         in_int8 = sum(step["runtimePrecision"].astype(str).lower() in ("u8", "i8") for step in products)
         return f"{peer.int8_arithmetic(self.title, in_int8, len(products))}{kernel}, the rest in {floats}"
 
-    def _options(self, setting: Setting) -> dict[str, Any]:
+    def _options(self, request: Request) -> dict[str, Any]:
         floats = (
-            {} if setting.precision == "int8" else {"INFERENCE_PRECISION_HINT": _TYPES[setting.precision]}
+            {} if request.precision == "int8" else {"INFERENCE_PRECISION_HINT": _TYPES[request.precision]}
         )
         return {
             **floats,
             "PERFORMANCE_HINT": "LATENCY",
             "NUM_STREAMS": "1",
-            "INFERENCE_NUM_THREADS": peer.thread_count(setting),
+            "INFERENCE_NUM_THREADS": peer.thread_count(request),
             "ENABLE_CPU_PINNING": False,
             # The mask has chosen the CPUs. Without these two, it would leave out siblings and small cores.
             "ENABLE_HYPER_THREADING": True,

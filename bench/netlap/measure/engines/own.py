@@ -8,8 +8,9 @@ from pathlib import Path
 import netlap_engine
 from netlap.measure.engines.base import Engine
 from netlap.measure.expected import Array
-from netlap.measure.job import Setting, Workload
-from netlap_engine import NetlapWarning, Network, Settings, Step, Timing, affinity
+from netlap.measure.job import Request, Workload
+from netlap_engine import NetlapWarning, Network, Settings, Step, Timing
+from netlap_engine.internal import affinity
 
 
 def load_network(workload: Workload) -> Network:
@@ -29,21 +30,21 @@ class NetlapEngine(Engine):
     int8_formats = ("ncnn", "onnx")
     _tune: Callable[[int, int], None] | bool = False
 
-    def load(self, workload: Workload, setting: Setting, folder: Path | None) -> None:
+    def load(self, workload: Workload, request: Request, folder: Path | None) -> None:
         self._network = load_network(workload)
-        self._network.graph(workload.input_shapes)
+        self._network.graph(input_shapes=workload.input_shapes)
 
     def tune(self, progress: Callable[[int, int], None]) -> None:
         self._tune = progress
 
     @without_timing_warning()
-    def compile(self, workload: Workload, setting: Setting) -> Settings:
+    def compile(self, workload: Workload, request: Request) -> Settings:
         self._runner = self._network.compile(
-            setting.device,
-            threads=setting.threads,
-            precision=setting.precision,
+            request.device,
+            threads=request.threads,
+            precision=request.precision,
             input_shapes=workload.input_shapes,
-            cpus=setting.cpus,
+            cpus=request.cpus,
             tune=self._tune,
         )
         settings = self._runner.settings

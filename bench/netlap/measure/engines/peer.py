@@ -11,9 +11,10 @@ from typing import ClassVar
 from netlap.measure.engines.base import Engine
 from netlap.measure.engines.own import load_network, without_timing_warning
 from netlap.measure.expected import Array
-from netlap.measure.job import RoundFailed, Setting, Shape, Workload, make_inputs
+from netlap.measure.job import Request, RoundFailed, Shape, Workload, make_inputs
 from netlap.results import records
-from netlap_engine import Network, UnsupportedError, affinity
+from netlap_engine import Network, UnsupportedError
+from netlap_engine.internal import affinity
 
 Details = dict[str, str | int | float | bool]
 
@@ -35,9 +36,9 @@ class Peer(Engine):
         absent = [package for module, package in cls.modules.items() if not importlib.util.find_spec(module)]
         return f"pip install {' '.join(absent)}" if absent else None
 
-    def require_cpu(self, setting: Setting) -> None:
-        if setting.device != "cpu":
-            raise UnsupportedError(f"netlap does not run {self.title} on the device {setting.device!r}")
+    def require_cpu(self, request: Request) -> None:
+        if request.device != "cpu":
+            raise UnsupportedError(f"netlap does not run {self.title} on the device {request.device!r}")
 
     def require_precision(
         self, workload: Workload, precision: str, offered: Collection[str], why: str
@@ -51,7 +52,7 @@ class Peer(Engine):
 def write_output_names(network: Network, workload: Workload, folder: Path) -> None:
     """Outputs are checked by position, and an ncnn or MNN file does not keep their order."""
     (folder / "outputs.json").write_text(
-        json.dumps(network.graph(workload.input_shapes, workload.outputs).outputs)
+        json.dumps(network.graph(input_shapes=workload.input_shapes, outputs=workload.outputs).outputs)
     )
 
 
@@ -111,13 +112,13 @@ def onnx_shapes(workload: Workload) -> dict[str, Shape]:
     return {name: (*batch, *shape) for name, shape in workload.input_shapes.items()}
 
 
-def thread_count(setting: Setting) -> int:
-    return setting.threads or len(setting.cpus or affinity.current())
+def thread_count(request: Request) -> int:
+    return request.threads or len(request.cpus or affinity.current())
 
 
-def own_cpus(setting: Setting) -> tuple[int, ...] | None:
+def own_cpus(request: Request) -> tuple[int, ...] | None:
     """A CPU for each thread, unless the threads must share."""
-    return setting.cpus if setting.cpus and len(setting.cpus) == setting.threads else None
+    return request.cpus if request.cpus and len(request.cpus) == request.threads else None
 
 
 def isa_limit() -> str | None:

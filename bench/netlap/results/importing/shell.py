@@ -2,7 +2,7 @@
 
 import re
 
-from netlap_engine.cpulist import format_cpus, parse_cpus
+from netlap_engine.internal import format_cpus, parse_cpus
 
 _PROMPTS = (
     re.compile(r"[\s>]*(?:\([^)]*\) )?(?:\d+\|)?\[?[\w.-]+@([\w.-]+)[: ][^$#%]*[$#%]"),  # pi@host:~ $

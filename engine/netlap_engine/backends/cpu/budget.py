@@ -34,7 +34,7 @@ def lower_within_memory(graph: Graph, machine: Machine) -> tuple[Lowered, Needs,
 
 
 def _cap() -> float:
-    text = os.environ.get("NETLAP_MEMORY_MB", "")
+    text = os.environ.get("NETLAP_MEMORY_MIB", "")
     if text and not text.isdecimal():
-        raise UsageError(f"NETLAP_MEMORY_MB must be a whole number of mebibytes, not {text!r}")
+        raise UsageError(f"NETLAP_MEMORY_MIB must be a whole number of mebibytes, not {text!r}")
     return int(text) * MIB if text else math.inf

@@ -20,22 +20,22 @@ _LAYER_ADVICE = "Remove the program that installed the layer, or set VK_LOADER_L
 _DRIVER_ADVICE = "Update or reinstall the GPU's driver, or select one driver's manifest with VK_DRIVER_FILES"
 
 
-def find_gpus(*, probe: bool = False, timeout_s: float = 30.0) -> GpuSurvey:
+def find_gpus(*, probe: bool = False, timeout: float = 30.0) -> GpuSurvey:
     """Every Vulkan device, and what is wrong with the installation. No driver is loaded into this process.
 
     With `probe`, each GPU also runs a small network, which is checked against the reference.
-    `timeout_s` is for the listing, and again for each probe.
+    `timeout`, in seconds, is for the listing, and again for each probe.
     """
-    if not 0 < timeout_s < 1e6:
-        raise UsageError(f"the timeout must be a positive number of seconds, not {timeout_s}")
+    if not 0 < timeout < 1e6:
+        raise UsageError(f"the timeout must be a positive number of seconds, not {timeout}")
     Limits().overridden()  # a mistake in the overrides is the caller's, not a device's
-    listing = _ask("list", timeout_s)
-    problems = _explain(listing.complaints, timeout_s)
+    listing = _ask("list", timeout)
+    problems = _explain(listing.complaints, timeout)
     if listing.failure:
         return GpuSurvey((), (listing.failure, *problems))
     gpus = [_gpu(fields) for fields in listing.answer]
     if probe:
-        gpus = [replace(gpu, problem=_ask(gpu.device, timeout_s).failure) for gpu in gpus]
+        gpus = [replace(gpu, problem=_ask(gpu.device, timeout).failure) for gpu in gpus]
     return GpuSurvey(tuple(gpus), tuple(problems))
 
 

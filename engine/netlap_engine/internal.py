@@ -1,0 +1,39 @@
+"""What netlap's harness needs of the engine beyond its public interface.
+
+None of it is for other programs: any release may change it. The harness imports from no other submodule.
+"""
+
+from netlap_engine import affinity, cache
+from netlap_engine.backends import DEVICES, PRECISIONS, is_gpu
+from netlap_engine.cpulist import format_cpus, parse_cpus
+from netlap_engine.errors import nearest, nearest_device
+from netlap_engine.graph import Node, format_shape
+from netlap_engine.passes import simplify
+from netlap_engine.passes.quantize import is_quantized
+from netlap_engine.synthetic import make_input
+from netlap_engine.topology import Topology, read_topology
+from netlap_engine.topology.cgroups import cgroup_folders
+from netlap_engine.topology.free_memory import available_memory
+from netlap_engine.topology.machine import parse_mask
+
+__all__ = [
+    "DEVICES",
+    "PRECISIONS",
+    "Node",
+    "Topology",
+    "affinity",
+    "available_memory",
+    "cache",
+    "cgroup_folders",
+    "format_cpus",
+    "format_shape",
+    "is_gpu",
+    "is_quantized",
+    "make_input",
+    "nearest",
+    "nearest_device",
+    "parse_cpus",
+    "parse_mask",
+    "read_topology",
+    "simplify",
+]
