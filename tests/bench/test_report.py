@@ -10,7 +10,7 @@ from PIL import Image
 
 import netlap
 from netlap.measure import peaks
-from netlap.measure.job import Setting
+from netlap.measure.job import Request
 from netlap.report import scaling
 from netlap.report.caveats import find_caveats
 from netlap.report.comparison import Comparison
@@ -269,7 +269,7 @@ def test_the_peaks_are_the_best_steps_and_none_of_them_is_winograd(monkeypatch):
 
     monkeypatch.setattr(peaks, "_best_times", at_one_millisecond_for_each_megabyte)
     monkeypatch.setattr(peaks, "_SECONDS", 0)
-    found = peaks.measure(None, Setting(threads=1))
+    found = peaks.measure(None, Request(threads=1))
     assert {"Conv", "Binary"} <= {step.type for step in seen}
     assert not any("winograd" in step.kernel for step in seen)
     assert found.gflops == pytest.approx(max(step.flops / step.bytes for step in seen))
