@@ -118,7 +118,8 @@ class Lab(contextlib.ExitStack):
             f"IdentitiesOnly yes\nIdentityAgent none\nUserKnownHostsFile {folder / 'known_hosts'}\n"
             "GlobalKnownHostsFile none\n",
         )
-        sockets = self.enter_context(tempfile.TemporaryDirectory())  # a socket's path must be short
+        # For sockets, whose paths must be short, and for what a killed controller leaves behind.
+        scratch = self.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         config = shlex.quote(str(folder / "ssh_config"))
         self.environment = {
             **{key: value for key, value in os.environ.items() if not key.startswith(("ANSIBLE_", "SSH_"))},
@@ -126,7 +127,8 @@ class Lab(contextlib.ExitStack):
             "ANSIBLE_HOME": str(folder / "ansible"),
             "ANSIBLE_REMOTE_TMP": str(folder / "ansible-remote"),
             "ANSIBLE_SSH_ARGS": f"-F {config} -o ControlMaster=auto -o ControlPersist=10s",
-            "ANSIBLE_SSH_CONTROL_PATH_DIR": sockets,
+            "ANSIBLE_SSH_CONTROL_PATH_DIR": scratch,
+            "TMPDIR": scratch,
         }
 
     def board(self, name, cpus=None, home=None, trusted=True, environment=None):

@@ -29,6 +29,7 @@ _OR_NAME_ONE = "or give its path as ansible_python_interpreter in an inventory"
 _ADVICE = {  # for what ssh and Ansible say at length, or obscurely
     "IDENTIFICATION HAS CHANGED": "its host key has changed; connect with ssh to see what to do",
     "Host key verification failed": "Host key verification failed; connect once with ssh, and check its key",
+    "^Data could not be sent to remote host .* ssh:$": "ssh ended without a message",
     "closed by UNKNOWN port 65535": "its jump host or proxy failed; connect with ssh to see why",
     "SyntaxError|Ansible requires Python|requires a minimum of Python": (
         f"its Python is too old; install 3.10 or later on its PATH, {_OR_NAME_ONE}"
