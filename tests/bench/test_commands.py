@@ -48,13 +48,7 @@ def test_the_manual_has_every_option(capsys, name):
 @pytest.mark.parametrize("encoding", ["ascii", "ascii:surrogateescape"])  # the second is the C locale's
 def test_a_name_that_the_terminal_cannot_encode_is_escaped(tmp_path, encoding):
     (tmp_path / "模型.cfg").write_text("[net]\ninputs=4\n[softmax]\n")
-    command = [
-        sys.executable,
-        "-c",
-        "from netlap.cli.main import main; main()",
-        "info",
-        tmp_path / "模型.cfg",
-    ]
+    command = [sys.executable, "-m", "netlap", "info", tmp_path / "模型.cfg"]
     assert b"\\u6a21\\u578b" in subprocess.check_output(
         command, env={**os.environ, "PYTHONIOENCODING": encoding}
     )
