@@ -12,6 +12,14 @@ LINE_BYTES = 64
 
 
 @dataclass(frozen=True)
+class Prescaled(Grid):
+    """For a kernel whose results are counted in steps already, and stay within 2^31: storing only rounds."""
+
+    scale: float = 1.0
+    halves_away: bool = False
+
+
+@dataclass(frozen=True)
 class Element:
     """`name` is NumPy's for the type, or "bfloat16". Without a grid, integers stand for themselves."""
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from netlap_engine.backends.cpu.elements import Element
+from netlap_engine.backends.cpu.elements import Element, Prescaled
 from netlap_engine.backends.cpu.emit.values import BF16, F16, F32, I8, I16, I32, Bits, Vec
 from netlap_engine.ops import Grid
 
@@ -52,10 +52,8 @@ def encode(values: Sequence[Vec], element: Element) -> list[Bits]:
         narrow = F16 if element.name == "float16" else BF16
         return [value.to_bits().converted("fptrunc", narrow).viewed(I16) for value in values]
     grid, code = element.grid, values[0].code
-    if grid.scale != 1 or grid.halves_away:
-        values = [
-            (value * multiplier(grid)).min(1000) for value in values
-        ]  # x86 takes too much for too little
+    if not isinstance(grid, Prescaled):  # x86 would round a value beyond 2^31 to the lowest integer
+        values = [(value * multiplier(grid)).min(1000) for value in values]
     narrowed = _x86_codes if code.isa.is_x86 else _arm_codes
     codes = narrowed([*values, *[values[-1]] * (AT_ONCE - len(values))], element.zero)
     sign = "u" if code.isa.is_x86 else "s"

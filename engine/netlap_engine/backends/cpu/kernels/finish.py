@@ -79,10 +79,8 @@ class Finish:
         self, at: dict[str, Pointer], values: Sequence[Vec], pixel: Index, channel: Index, width: int
     ) -> None:
         code = values[0].code
-        rows, results = (
-            len(values) // len(code.vectors(width)),
-            self.results(at, values, pixel, channel, width),
-        )
+        rows = len(values) // len(code.vectors(width))
+        results = self.results(at, values, pixel, channel, width)
         if self.twin_pitch is not None:
             results = list(results)
             twin = at["twin"] + (pixel * self.twin_pitch + channel)

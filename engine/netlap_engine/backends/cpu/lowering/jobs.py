@@ -6,6 +6,7 @@ import numpy as np
 
 from netlap_engine import ops
 from netlap_engine.backends.cpu import packing
+from netlap_engine.backends.cpu.elements import Prescaled
 from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
 from netlap_engine.backends.cpu.kernels.finish import ENDS, Finish
 from netlap_engine.backends.cpu.lowering.plan import Plan
@@ -39,9 +40,8 @@ class Job:
 def job_for(plan: Plan, node: Node, finish: Finish, **ends: View | None) -> Job:
     """`finish` has the pitches of `ends`, and gets the node's activations here."""
     first, final = node.epilogue.activation, node.epilogue.final
-    assert isinstance(first, ops.Activation | ops.Quantize | None) and isinstance(
-        final, ops.Activation | None
-    )
+    assert isinstance(first, ops.Activation | ops.Quantize | None)
+    assert isinstance(final, ops.Activation | None)
     weight, bias, source = node.weights["weight"], node.weights.get("bias"), plan.operand(node).element
     finish = replace(finish, activation=first, final=final)
     job = Job(plan.machine, plan.operand(node), weight, finish, {**dict.fromkeys(ENDS), **ends})
@@ -86,7 +86,7 @@ def _in_output_steps(job: Job) -> tuple[Job, float]:
         for each in activations
     )
     assert not isinstance(final, ops.Quantize)
-    ends = {**job.ends, "output": job.output.on(ops.Grid(1.0, grid.zero, low, high, halves_away=False))}
+    ends = {**job.ends, "output": job.output.on(Prescaled(zero=grid.zero, low=low, high=high))}
     if residual and (own := residual.element.grid):
         ends["residual"] = residual.on(replace(own, scale=own.scale / grid.scale))
     return replace(job, finish=replace(finish, activation=first, final=final), ends=ends), grid.scale

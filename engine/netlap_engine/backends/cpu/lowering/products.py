@@ -74,12 +74,8 @@ def _is_stem(job: Job, op: ops.Conv, image: Image) -> bool:
 
 def _stem(plan: Plan, op: ops.Conv, source: View, job: Job) -> None:
     job = job.computing_in(Arithmetic(job.machine.isa)) if _bf16_on_amx(job) else job
-    image, output, arithmetic, pooled = (
-        source.image,
-        job.output.image,
-        job.arithmetic,
-        isinstance(op, PooledConv),
-    )
+    image, output, arithmetic = source.image, job.output.image, job.arithmetic
+    pooled = isinstance(op, PooledConv)
     depth = image.channels * op.window.kernel[0] * stem.steps_across(op.window, arithmetic.pack)
     tile = costs.best_tile(arithmetic, output.width * (1 + pooled), op.filters, depth, even_rows=pooled)
     band = min(plan.machine.per_task(output.height, output.width * op.filters), 8) * (1 + pooled)
