@@ -19,6 +19,7 @@ from netlap_engine.internal import make_input
 from netlap_engine.weights import Unset
 from tests.engine.cpu import emulated, narrow_cases
 from tests.engine.cpu.guarded import check_on_cpu, run_on_cpu
+from tests.engine.cpu.random_graphs import random_graph
 from tests.engine.cpu.test_compiling import CACHES, innermost_loops
 from tests.engine.graphs import Sketch, assert_close, compile_graph, reference_outputs, signed_inputs
 
@@ -112,6 +113,24 @@ def test_halves_round_as_the_grid_says_and_nothing_wraps_around(halves_away):
     assert (got[256 + 1], got[256 - 5], got[-2]) == (
         (0.25, -0.75, 31.75) if halves_away else (0, -0.5, 31.75)
     )
+
+
+def test_a_scale_of_one_saturates_like_any_other():
+    graph = Sketch()
+    y = graph.add(ops.Quantize(ops.Grid(1, 0, -128, 127, halves_away=False)), graph.input("x", (4,)))
+    outputs, _ = run_on_cpu(graph.done(y), {"x": np.float32([2.5, 1e10, np.inf, -1e10])}, precision="int8")
+    assert outputs[y].tolist() == [2, 127, 127, -128]
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize(
+    ("name", "precision"), [("avx2-vnni", "int8"), ("amx", "int8"), ("amx", "bf16"), ("avx2", "fp16")]
+)
+def test_random_graphs(name, precision, seed, monkeypatch):
+    """The tolerance lets a value round the other way, and the next layers spread that."""
+    graph = random_graph(f"{name} {precision} {seed}", quantized=precision == "int8")
+    with on(name, monkeypatch):
+        check_on_cpu(graph, threads=3 - seed % 3, tolerance=5e-2, precision=precision)
 
 
 @pytest.mark.parametrize("name", ["avx2-vnni", "amx"])
