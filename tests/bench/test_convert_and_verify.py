@@ -51,6 +51,11 @@ def test_convert_writes_what_onnxruntime_runs_alike(netlap, cfg, tmp_path):
         assert_same_with_batch_axis(run_in_onnxruntime(tmp_path / "a.onnx", inputs), runner.run(inputs))
 
 
+def test_convert_takes_its_outputs_as_a_list_or_one_by_one(netlap, cfg):
+    assert netlap("convert", cfg, "a.onnx", "--outputs", "layer_1,layer_0", "--outputs", "layer_2")[0] == 0
+    assert netlap_engine.load("a.onnx").graph().outputs == ("layer_1", "layer_0", "layer_2")
+
+
 def test_convert_says_when_the_weights_are_synthetic(netlap):
     status, out, errors = netlap("convert", "cifar", "a.param", "--precision", "fp16")
     assert (status, out) == (0, "a.param\na.bin\n")

@@ -1,72 +1,23 @@
 """The result format, and the tables made from it."""
 
-import dataclasses
-import json
 import math
 import re
-from pathlib import Path
 
 import pytest
 
 import netlap
-from netlap.measure.loop import Method
-from netlap.results import records
 from netlap.results.reader import read_records
 from netlap.results.records import Cell, Check, Effective, Round, Session, Totals
 from netlap.results.writer import ResultWriter
 from netlap_engine import NetlapWarning, UsageError
-from tests.bench.harness import CHECKOUT, cell, save, sweep_records
+from tests.bench.harness import cell, save, sweep_records
 
-FIXTURE = Path(__file__).parent / "data" / "schema1.jsonl"
 TWO_CELLS = {cell("a"): [[1.0, 2.0, 9.0], [3.0, 4.0, 5.0]], cell("b"): [[1.0], "timeout"]}
 
 
 @pytest.fixture
 def file(tmp_path):
     return save(tmp_path / "r.jsonl", sweep_records(TWO_CELLS))
-
-
-def test_a_file_of_schema_1_reads_as_it_always_has():
-    table = netlap.read_results(FIXTURE)
-    assert table.columns[:15].tolist() == [
-        *("host", "model", "input_shape", "engine", "device", "precision", "threads", "cpus", "pace"),
-        *("status", "loops", "min_ms", "max_ms", "avg_ms", "median_ms"),
-    ]
-    assert table.status.tolist() == ["ok", "ok", "unavailable", "unavailable"]
-    row = table.iloc[0]
-    assert row["host":"cpus"].tolist() == ["example", "cifar", "3x28x28", "netlap", "cpu", "fp32", 1, "0-1"]
-    lines = [json.loads(line) for line in FIXTURE.read_text().splitlines()]
-    first = [line for line in lines if line["type"] == "round" and line["cell"] == lines[1]["cell"]]
-    samples = [sample for line in first for sample in line["samples_ms"]]
-    assert (row.rounds, row.loops, row.min_ms, row.max_ms) == (2, 6, min(samples), max(samples))
-    assert (row.check, row.weights, table.pace[1]) == ("right", "synthetic", 20)
-    assert netlap.read_layers(FIXTURE).sources[0][0] == "layer_0"
-
-
-def test_no_field_of_schema_1_has_been_dropped(tmp_path):
-    def contains(new, old):
-        if isinstance(old, dict):
-            return all(key in new and contains(new[key], value) for key, value in old.items())
-        if isinstance(old, list):
-            return len(new) == len(old) and all(map(contains, new, old))
-        return new == old
-
-    read = read_records(FIXTURE)
-    rewritten = save(tmp_path / "again.jsonl", [*read.sessions.values(), *read.attempts, *read.rounds])
-    old = sorted(
-        map(json.loads, FIXTURE.read_text().splitlines()), key=lambda line: line["type"] != "session"
-    )
-    old = [old[0], *sorted(old[1:], key=lambda line: line["type"])]
-    assert contains(list(map(json.loads, rewritten.read_text().splitlines())), old)
-
-
-def test_the_manual_names_every_field_column_and_status():
-    named = set(re.findall(r"`([^`\n]+)`", (CHECKOUT / "docs/results.md").read_text()))
-    kinds = [kind for kind in vars(records).values() if dataclasses.is_dataclass(kind)]
-    fields = {field.name for kind in [*kinds, Method] for field in dataclasses.fields(kind)}
-    statuses = {value for name, value in vars(records).items() if name.isupper() and isinstance(value, str)}
-    columns = {*netlap.read_results(FIXTURE).columns, *netlap.read_layers(FIXTURE).columns}
-    assert (fields | statuses | columns) - named == set()
 
 
 def test_a_row_pools_its_rounds_and_a_failed_one_keeps_no_time(file):

@@ -126,10 +126,11 @@ def _is_one_record(line: str) -> bool:
 
 def _parse(data: object, where: str) -> Record | None:
     """None for a kind of record that a later netlap added."""
-    if not isinstance(data, dict) or type(data.get("schema")) is not int or "type" not in data:
+    schema = data.get("schema") if isinstance(data, dict) else None
+    if type(schema) is int and schema > SCHEMA:
+        raise UsageError(f"{where}: schema {schema}, but this netlap reads {SCHEMA}; upgrade netlap")
+    if not isinstance(data, dict) or type(schema) is not int or schema != SCHEMA or "type" not in data:
         raise UsageError(f"{where}: not a netlap result record, which has a schema and a type")
-    if data["schema"] != SCHEMA:
-        raise UsageError(f"{where}: schema {data['schema']}, but this netlap reads {SCHEMA}; upgrade netlap")
     kind = str(data["type"])
     if kind not in RECORD_TYPES:
         return None
