@@ -3,8 +3,8 @@
 import pytest
 
 from netlap.measure import job, reference, subjects
+from netlap.measure.checking import check
 from netlap.measure.engines.own import load_network
-from netlap.measure.expected import check
 from netlap_engine.internal import read_topology
 
 

@@ -17,7 +17,8 @@ import netlap_engine
 from netlap import models
 from netlap.cli.console import friendly_errors
 from netlap.measure import reference, subjects
-from netlap.measure.expected import Array, Expected, check
+from netlap.measure.checking import check
+from netlap.measure.expected import Array, Expected
 from netlap.measure.loop import Method, Timer
 from netlap_engine import Graph, NetlapError, UnsupportedError, ops
 from netlap_engine.internal import Node

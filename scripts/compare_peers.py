@@ -5,7 +5,6 @@ docs/peers.md describes the method.
 """
 
 import argparse
-import contextlib
 import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -53,8 +52,8 @@ def measure(arguments: argparse.Namespace) -> None:
         raise UsageError("--peer-precision must name some of those of --precision")
     line = ProgressLine()
     try:
-        with Preparation() if arguments.jobs else contextlib.nullcontext() as preparation:
-            if preparation is not None:
+        with Preparation() as preparation:
+            if arguments.jobs:
                 cells = {planned.cell: planned for planned, _ in sweep_of(named, arguments.resume).pending()}
                 say(f"preparing {len(cells)} cells, {arguments.jobs} at a time")
                 preparation.ahead([*cells.values()], arguments.jobs)
@@ -65,6 +64,8 @@ def measure(arguments: argparse.Namespace) -> None:
                 say(f"{model.name} ({index + 1} of {len(found)})")
                 sweep.run(line, preparation)
                 line.clear()
+                if not arguments.jobs:
+                    preparation.forget_models()
     except KeyboardInterrupt:
         line.clear()
         say(f"interrupted; to go on, add --resume. So far: --from {shlex.quote(arguments.out)}")

@@ -7,7 +7,8 @@ import pytest
 
 from netlap import zoo
 from netlap.measure import reference, subjects, tasks
-from netlap.measure.expected import Expected, Output, check
+from netlap.measure.checking import check
+from netlap.measure.expected import Expected, Output
 
 ZOO = zoo.resolve(zoo.groups())
 REGENERATE = "run scripts/make_zoo_outputs.py"

@@ -14,6 +14,7 @@ import netlap
 from netlap.measure import job, process, reference, tasks
 from netlap.measure.job import RoundFailed
 from netlap.measure.loop import Method
+from netlap.measure.preparation import Preparation
 from netlap.measure.session import SweepRun
 from netlap.results.reader import read_records
 from netlap.system import memory
@@ -328,3 +329,12 @@ def test_a_worker_imports_none_of_the_reporting_libraries():
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "numpy" in loaded
     assert not loaded & {"pandas", "scipy", "pydantic", "matplotlib", "typer", "rich", "llvmlite"}
+
+
+def test_peaks_are_probed_once_for_a_request_however_many_models_follow(monkeypatch):
+    monkeypatch.setattr("netlap.measure.peaks.in_worker", probe := mock.Mock())
+    with Preparation() as preparation:
+        for threads in (1, 2, 1, 2):
+            preparation.peaks(job.Request(threads=threads))
+            preparation.forget_models()
+    assert [call.args[0].threads for call in probe.call_args_list] == [1, 2]

@@ -52,7 +52,7 @@ def profile(
     size: SizeOption = None,
 ) -> None:
     """Show where a network's time goes, step by step."""
-    from netlap.measure import expected, subjects
+    from netlap.measure import checking, subjects
     from netlap.profiling import breakdown, export
 
     path = None if out is None else export.destination(out)
@@ -66,7 +66,7 @@ def profile(
         (subject,) = subjects.at_shapes(found, network, [shapes], fork)
         inputs = runner.synthetic_inputs()
         precision = runner.settings.precision
-        check = expected.check(runner.run(inputs), _expected(subject, precision), precision)
+        check = checking.check(runner.run(inputs), _expected(subject, precision), precision)
         if check.verdict == "wrong":
             say(f"error: nothing was timed, because the output is wrong: {check.message}")
             raise typer.Exit(EXIT_FAILED)

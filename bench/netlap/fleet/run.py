@@ -16,11 +16,12 @@ from netlap.fleet import driver
 from netlap.fleet.cargo import load_cargo
 from netlap.fleet.hosts import find_hosts, split_names
 from netlap.fleet.own_wheel import write_own_wheel
-from netlap.measure.session import default_path, size_of, with_sweep_file
 from netlap.measure.subjects import file_digest
 from netlap.measure.sweep import make_sweep
+from netlap.measure.sweep_file import with_sweep_file
 from netlap.results import records
 from netlap.results.merge import lacking
+from netlap.results.paths import default_path, size_of
 from netlap.results.reader import Records, read_records
 from netlap.results.records import Cell, Fleet
 from netlap.results.writer import ResultWriter, encode

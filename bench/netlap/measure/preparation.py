@@ -1,4 +1,4 @@
-"""The untimed work that cells need, each piece done once: expected outputs and converted models."""
+"""The untimed work that cells need, each piece done once: expected outputs, converted models, peaks."""
 
 from __future__ import annotations
 
@@ -11,12 +11,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from netlap.measure import engines, process, reference, tasks
+from netlap.measure import engines, peaks, process, reference, tasks
 from netlap.measure.expected import Expected
-from netlap.measure.job import RoundFailed
+from netlap.measure.job import Request, RoundFailed
 from netlap.measure.planned import Planned
 from netlap.measure.subjects import Subject
 from netlap.results import records
+from netlap.results.records import Peaks
 
 T = TypeVar("T")
 
@@ -70,6 +71,15 @@ class Preparation:
             return folder
 
         return self._once(("converted", engine, precision, _identity(subject)), convert)
+
+    def peaks(self, request: Request) -> Peaks:
+        """In a process of its own, so that the probes cost no cell its memory or its round."""
+        return self._once(request, lambda: peaks.in_worker(request, self._timeout_s))
+
+    def forget_models(self) -> None:
+        """Let their expected outputs and converted files go, and keep the peaks."""
+        self._folders.close()
+        self._done = {key: value for key, value in self._done.items() if isinstance(key, Request)}
 
     def ahead(self, cells: Sequence[Planned], jobs: int) -> None:
         """Do all that these cells need in `jobs` processes at a time, and compile netlap's code for them."""

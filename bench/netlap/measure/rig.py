@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from netlap.measure import advice, job, peaks, process, reference, tasks
+from netlap.measure import advice, job, process, reference, tasks
 from netlap.measure.cooling import cool_down
 from netlap.measure.expected import Expected
 from netlap.measure.job import Job, Request, RoundFailed
@@ -47,7 +47,6 @@ class Rig:
         self._method, self._timeout_s, self._tick, self._root = method, timeout_s, tick, root
         self._tuning = tuning
         self._sensors = Sensors([*discover(root), *(nvml.discover() if gpus else ())])
-        self._peaks: dict[Request, Peaks | None] = {}
         self._folders = contextlib.ExitStack()
         self._preparation = preparation or self._folders.enter_context(Preparation(timeout_s))
         if method.cool_to is not None and self._temperature(Target(gpu="" if gpus else None)) is None:
@@ -154,14 +153,11 @@ class Rig:
                 return
 
     def _peaks_of(self, request: Request, notes: list[Advice]) -> Peaks | None:
-        """Once a sweep, in a process of its own, so that the probes cost no cell its memory or its round."""
-        if request not in self._peaks:
-            try:
-                self._peaks[request] = peaks.in_worker(request, self._timeout_s)
-            except RoundFailed as failure:
-                self._peaks[request] = None
-                notes.append(Advice("engine", f"no peak rates for the roofline: {failure}"))
-        return self._peaks[request]
+        try:
+            return self._preparation.peaks(request)
+        except RoundFailed as failure:
+            notes.append(Advice("engine", f"no peak rates for the roofline: {failure}"))
+            return None
 
     def _cool(self, target: Target, notes: list[Advice]) -> float | None:
         def sleep(seconds: float) -> None:

@@ -6,8 +6,6 @@ import contextlib
 import dataclasses
 import os
 import platform
-import re
-import tempfile
 import time
 import uuid
 import warnings
@@ -23,8 +21,10 @@ from netlap.measure.plan import make_plan
 from netlap.measure.planned import Planned
 from netlap.measure.preparation import Preparation
 from netlap.measure.rig import Rig
-from netlap.measure.sweep import make_sweep, read_sweep_file
+from netlap.measure.sweep import make_sweep
+from netlap.measure.sweep_file import with_sweep_file
 from netlap.results import records
+from netlap.results.paths import default_path, size_of
 from netlap.results.reader import FilePath, Paths, Records, read_records
 from netlap.results.records import Advice, Attempt, Cell, Round, Session
 from netlap.results.summary import Result, changed_versions, summarise
@@ -240,52 +240,3 @@ def run_sweep(
         warnings.warn(note, NetlapWarning, stacklevel=2)
     run.run()
     return results_frame(run.results())
-
-
-def with_sweep_file(options: Mapping[str, object]) -> dict[str, object]:
-    """A .toml among the models supplies the options that are not given beside it."""
-    given = {name: value for name, value in options.items() if value is not None}
-    models = make_sweep({"models": given["models"]}).models if "models" in given else ()
-    sweep_files = [text for text in models if text.lower().endswith(".toml")]
-    if not sweep_files:
-        return given
-    if len(sweep_files) > 1:
-        raise UsageError(f"name one sweep file, not {len(sweep_files)}")
-    given["models"] = [text for text in models if text not in sweep_files]
-    if not given["models"]:
-        del given["models"]
-    from_file = read_sweep_file(Path(sweep_files[0]))
-    if any(name in given for name in ("loops", "until", "soak")) or (
-        "seconds" in given and "until" not in from_file
-    ):
-        from_file = {k: v for k, v in from_file.items() if k not in ("loops", "seconds", "until", "soak")}
-    return {**from_file, **given}
-
-
-def default_path(host: str) -> Path:
-    stem = f"netlap-{re.sub(r'[^A-Za-z0-9_-]', '_', host)[:40]}-{time.strftime('%Y%m%d-%H%M%S')}"
-    folder = _writable_folder()
-    path, number = folder / f"{stem}.jsonl", 1
-    while os.path.lexists(path):
-        number += 1
-        path = folder / f"{stem}-{number}.jsonl"
-    return path
-
-
-def _writable_folder() -> Path:
-    """The current one, unless it is read-only, as a home on a board may be."""
-    try:
-        tempfile.TemporaryFile(dir=os.curdir).close()
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            folder = Path(tempfile.mkdtemp(prefix="netlap-"))
-            message = f"cannot write in the current folder ({error.strerror}), so the results go to {folder}"
-            warnings.warn(message, NetlapWarning, stacklevel=1)
-            return folder
-    return Path()
-
-
-def size_of(path: FilePath | None) -> int:
-    with contextlib.suppress(OSError):
-        return Path(path or "").stat().st_size
-    return 0

@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import re
-import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,21 +13,14 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from netlap import zoo
 from netlap.measure.loop import MAX_LOOPS, Method
 from netlap.measure.process import DEFAULT_TIMEOUT_S
-from netlap.text import read_text
 from netlap_engine import UsageError
 from netlap_engine.internal import DEVICES, PRECISIONS, nearest, nearest_device
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 DEFAULT_MODELS = ("darknet/darknet", "resnet18", "yolov3-tiny")
 DEFAULT_ROUNDS = 3
 FILE_OPTIONS = ("models", "weights")  # those that name files or folders: a fleet copies them to its hosts
 MAX_THREADS = 1024
 _MAX_SECONDS = 30 * 24 * 3600
-_MAX_FILE_BYTES = 1 << 20
 
 
 def _listed(value: object) -> list[object]:
@@ -138,7 +130,7 @@ class Sweep(pydantic.BaseModel, frozen=True, extra="forbid"):
 
     def options(self) -> dict[str, Any]:
         """What `make_sweep` turns into this sweep again, from any folder."""
-        return _anchored(self.model_dump(mode="json", exclude_defaults=True), Path.cwd())
+        return anchored(self.model_dump(mode="json", exclude_defaults=True), Path.cwd())
 
 
 def make_sweep(options: Mapping[str, object], where: Callable[[str], str] = lambda option: "") -> Sweep:
@@ -157,25 +149,7 @@ def make_sweep(options: Mapping[str, object], where: Callable[[str], str] = lamb
         raise UsageError(where(str(first["loc"][0]) if first["loc"] else "") + problem) from None
 
 
-def read_sweep_file(path: Path) -> dict[str, Any]:
-    """A TOML file's options. The paths in it are relative to its folder."""
-    text = read_text(path, "a sweep file", _MAX_FILE_BYTES)
-    try:
-        options = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path}: not valid TOML: {error}") from None
-    if not options:
-        raise UsageError(f"{path}: the sweep file is empty")
-    keys = [line.partition("=")[0].strip(" \t[]\"'").replace("-", "_") for line in text.split("\n")]
-
-    def where(key: str) -> str:
-        return f"{path}:{keys.index(key) + 1}: " if key and key in keys else f"{path}: "
-
-    sweep = make_sweep(options, where)
-    return _anchored(sweep.model_dump(mode="json", exclude_unset=True), path.absolute().parent)
-
-
-def _anchored(options: dict[str, Any], folder: Path) -> dict[str, Any]:
+def anchored(options: dict[str, Any], folder: Path) -> dict[str, Any]:
     """With absolute paths. A name that is neither in the zoo nor a file stays, to get its hint later."""
     groups = zoo.groups()
     names = {text for group in groups for name in groups[group] for text in (group, name, f"{group}/{name}")}

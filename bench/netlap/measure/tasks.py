@@ -10,9 +10,10 @@ from statistics import fmean
 from typing import TypeVar
 
 from netlap.measure import engines, job
+from netlap.measure.checking import check
 from netlap.measure.engines.base import Engine
 from netlap.measure.engines.own import NetlapEngine, load_network, without_timing_warning
-from netlap.measure.expected import Array, Expected, check, softmax_inputs
+from netlap.measure.expected import Array, Expected, softmax_inputs
 from netlap.measure.job import Job, Request, RoundFailed, Workload, make_inputs
 from netlap.measure.loop import Timer
 from netlap.measure.threads import MaskWatch

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from netlap.measure.checking import TOLERANCES as FLOAT_TOLERANCES
 from netlap.measure.engines.own import without_timing_warning
-from netlap.measure.expected import TOLERANCES as FLOAT_TOLERANCES
 from netlap.measure.expected import softmax_inputs
 from netlap.models import Shapes, describe_shapes
 from netlap.verify import pairing

@@ -11,8 +11,9 @@ from pathlib import Path
 from statistics import median
 
 from netlap.measure import process
+from netlap.measure.checking import check
 from netlap.measure.engines.ncnn import NcnnEngine
-from netlap.measure.expected import Expected, check
+from netlap.measure.expected import Expected
 from netlap.measure.job import Request, Workload, make_inputs
 from netlap.measure.loop import Method, Timer
 from netlap.measure.worker import Channel
