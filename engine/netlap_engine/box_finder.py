@@ -63,7 +63,8 @@ class BoxFinder:
                 shapes = ", ".join(format_shape(graph.shape(name)) for name in graph.outputs)
                 raise UsageError(
                     f"the network ends in {shapes}, not in YOLO heads or one detection layer; "
-                    f"if that is a table of boxes, name its decoder: {' or '.join(DECODERS)}"
+                    f"if that is a table of boxes, name its decoder: {' or '.join(DECODERS)}. "
+                    "A converted Darknet detector has lost its anchors, so it needs the original cfg"
                 )
             self._heads = [node for node, _ in heads]
             self.tensors = [node.name for node in self._heads]

@@ -108,7 +108,7 @@ def test_two_machines_are_matched_and_their_set_ups_listed(command):
 
 def test_files_without_a_common_cell_are_refused(command):
     status, _, text = command({cell(): STEADY}, {cell(pace=30.0): STEADY})
-    assert (status, "no cell in common" in text) == (2, True)
+    assert status == 2 and "no cell in common" in text and "netlap report" in text
 
 
 @pytest.mark.parametrize(("outcome", "status"), [(STEADY, 1), (["timeout"], 0)])

@@ -1,6 +1,7 @@
 import csv
 import json
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -33,6 +34,7 @@ def test_the_figures_follow_from_the_samples():
     assert second.gflop_s is None
     totals = [(kind, count, cost.median_ms, cost.gflop_s) for kind, count, cost in result.by_type()]
     assert totals == [("Conv", 2, 3.0, 2.0), ("Pool", 1, 1.0, None)]
+    assert [step.name for step, _ in replace(result, steps=result.steps[::-1]).slowest(1)] == ["third"]
     assert (result.latency_ms, result.typical().wall_ms, result.typical().unattributed_ms) == (5, 7, 2.25)
 
 
@@ -70,6 +72,8 @@ def test_every_layer_is_timed_and_the_parts_add_up(request, capfd, tmp_path, kin
     assert {layer for row in rows for layer in row["sources"].split(", ")} == {f"layer_{i}" for i in range(4)}
     assert all(0 < float(row["min_ms"]) <= float(row["median_ms"]) for row in rows)
     assert sum(float(row["share"]) for row in rows) == pytest.approx(1)
+    slowest = max(rows, key=lambda row: float(row["share"]))
+    assert f"slowest   {slowest['sources']} ({slowest['type']}): " in text
 
 
 def test_a_queue_without_timestamps_says_so_and_shows_no_zeros(gpu, monkeypatch, capfd, tmp_path):
@@ -77,6 +81,7 @@ def test_a_queue_without_timestamps_says_so_and_shows_no_zeros(gpu, monkeypatch,
     arguments = "profile", "tiny.cfg", "--device", gpu, "--loops", 1, "--out"
     status, text, _ = netlap(capfd, *arguments, "o.csv")
     assert status == 0 and "has no timestamps" in text and "latency" in text and "median ms" not in text
+    assert "slowest" not in text
     assert {row["median_ms"] for row in csv.DictReader((tmp_path / "o.csv").read_text().splitlines())} == {""}
     status, _, errors = netlap(capfd, *arguments, "o.json")
     assert status == 2 and "no trace was written" in errors and not (tmp_path / "o.json").exists()

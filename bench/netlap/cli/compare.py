@@ -37,7 +37,10 @@ def compare(
     floor = comparing.DEFAULT_NOISE_FLOOR if noise_floor is None else _share(noise_floor, "--noise-floor")
     changes = comparing.compare(_read(old), _read(new), floor)
     if not any(change.old and change.new for change in changes):
-        raise UsageError(f"{old} and {new} have no cell in common")
+        raise UsageError(
+            f"{old} and {new} have no cell in common; to compare machines, each at its best setting, "
+            "use `netlap report`"
+        )
     _print_changes(changes)
     verdicts = Counter(change.verdict for change in changes)
     print(f"\n{', '.join(f'{verdict}: {count}' for verdict, count in verdicts.items())}")

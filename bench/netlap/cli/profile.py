@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from netlap.profiling.breakdown import Breakdown, Cost
 
 _NUMBERS = ("min ms", "median ms", "share", "GFLOP/s", "GB/s")
+_SLOWEST = 3
 
 
 def profile(
@@ -168,6 +169,9 @@ def _print_summary(subject: str, result: Breakdown, verdict: str) -> None:
         overhead = typical.wall_ms - result.latency_ms
         facts.append(("profiled", f"{parts} = {typical.wall_ms:.3f} ms"))
         facts.append(("overhead", f"{overhead:+.3f} ms ({overhead / result.latency_ms:+.0%}) from profiling"))
+        for rank, (step, cost) in enumerate(result.slowest(_SLOWEST)):
+            what = f"{', '.join(step.sources) or step.name} ({step.type})"
+            facts.append(("" if rank else "slowest", f"{what}: {cost.median_ms:.4f} ms, {cost.share:.1%}"))
         if settings.details.get("timestamps") == "cpu":
             facts.append(
                 ("note", "this device has no GPU timer: the CPU takes its timestamps, which disturbs it")

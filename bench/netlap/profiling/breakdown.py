@@ -76,6 +76,11 @@ class Breakdown:
         totals = [(kind, len(costs), _total(costs)) for kind, costs in groups.items()]
         return sorted(totals, key=lambda row: -(row[2].median_ms or 0.0))
 
+    def slowest(self, count: int) -> list[tuple[Step, Cost]]:
+        """The slowest first; none if the steps were not timed."""
+        timed = [(step, cost) for step, cost in zip(self.steps, self.costs(), strict=True) if cost.share]
+        return sorted(timed, key=lambda pair: -(pair[1].share or 0.0))[:count]
+
     def _samples_by_step(self) -> list[tuple[float, ...]]:
         return list(zip(*(timing.steps_ms for timing in self.timings), strict=True))
 
