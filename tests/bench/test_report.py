@@ -15,10 +15,11 @@ from netlap.report import scaling
 from netlap.report.caveats import find_caveats
 from netlap.report.comparison import Comparison
 from netlap.report.layers import match_layers
+from netlap.report.plots import roofline
 from netlap.results import records as r
 from netlap.results.reader import Records, read_records
 from netlap.results.summary import summarise
-from tests.bench.fleets import board, host, timed
+from tests.bench.fleets import board, host, profile, timed
 from tests.bench.harness import netlap as command
 from tests.bench.harness import save
 
@@ -274,6 +275,15 @@ def test_the_peaks_are_the_best_steps_and_none_of_them_is_winograd(monkeypatch):
     assert not any("winograd" in step.kernel for step in seen)
     assert found.gflops == pytest.approx(max(step.flops / step.bytes for step in seen))
     assert found.gbytes_per_s == pytest.approx(1.0)
+
+
+@pytest.mark.parametrize(("rate", "label"), [(20.0, "memory: 20.0 GB/s"), (None, "memory: not recorded")])
+def test_a_roof_has_a_slope_only_if_the_memorys_rate_is_known(tmp_path, rate, label):
+    steps = replace(profile(1.0, 1), peaks=r.Peaks(200.0, rate))
+    path = save(tmp_path / "in.jsonl", [*host("pc", {}), timed("pc", profile=steps)])
+    (drawing,) = roofline.drawings(Comparison(summarise(read_records(path))))
+    labels = drawing.draw().axes[0].get_legend_handles_labels()[1]
+    assert labels[-2:] == ["arithmetic: 200.0 GFLOP/s", label]
 
 
 def ran_on(sweep, description, ms, model="net", software=False):

@@ -13,7 +13,7 @@ from netlap.report.plots.style import colour_of, symbol_of
 from netlap.report.words import counted, factor
 
 
-def render_page(comparison: Comparison) -> str:
+def render_page(comparison: Comparison, plots_of_a_kind: int | None = None) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -28,7 +28,7 @@ def render_page(comparison: Comparison) -> str:
         answers=tables.answers(comparison),
         matrix=tables.matrix(comparison),
         caveats=find_caveats(comparison),
-        galleries=plots.galleries(comparison),
+        galleries=plots.galleries(comparison, plots_of_a_kind),
         negative_scaling=tables.negative_scaling(comparison),
         appendices=[tables.device_list(comparison), tables.every_cell(comparison)],
         looks=[(device.index, colour_of(device), symbol_of(device)) for device in comparison.devices],

@@ -163,7 +163,7 @@ class Peaks:
     """The best rates of netlap's probes with a cell's setting, in the units that steps are counted in."""
 
     gflops: float
-    gbytes_per_s: float
+    gbytes_per_s: float | None = None
 
 
 @dataclass(frozen=True)

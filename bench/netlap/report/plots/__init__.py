@@ -32,8 +32,8 @@ class Gallery:
     left_out: int
 
 
-def galleries(comparison: Comparison) -> list[Gallery]:
-    room = _ROOM if len(comparison.entries) <= _LARGE else _ROOM_IF_LARGE
+def galleries(comparison: Comparison, plots_of_a_kind: int | None = None) -> list[Gallery]:
+    room = plots_of_a_kind or (_ROOM if len(comparison.entries) <= _LARGE else _ROOM_IF_LARGE)
 
     def gallery(key: str, title: str, caption: str, absent: str, drawings: Sequence[Drawing]) -> Gallery:
         chosen = drawings[: bisect(list(accumulate(drawing.room for drawing in drawings)), room)]

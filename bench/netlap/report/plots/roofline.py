@@ -66,9 +66,9 @@ def _draw(entry: Entry, profile: Profile) -> Figure:
             axes.scatter(across, up, sizes, colour, marker=marker, alpha=0.55, linewidths=0, zorder=3)
             axes.plot([], [], marker, color=colour, label=f" {shortened(printable(kind or 'others'), 28)}")
     intensities, speeds = [point.intensity for point in points], [point.gflops for point in points]
-    peaks = profile.peaks if profile.peaks and min(vars(profile.peaks).values()) > 0 else None
+    peaks = profile.peaks if profile.peaks and profile.peaks.gflops > 0 else None
     if peaks:
-        intensities.append(peaks.gflops / peaks.gbytes_per_s)
+        intensities.extend(filter(None, [_ridge(peaks)]))
         speeds.append(peaks.gflops)
     across_limits = min(intensities, default=1.0) / 2, max(intensities, default=1.0) * 2.5
     up_limits = min(speeds, default=1.0) / 2, max(speeds, default=1.0) * 2
@@ -86,14 +86,21 @@ def _draw(entry: Entry, profile: Profile) -> Figure:
     return figure
 
 
+def _ridge(peaks: Peaks) -> float | None:
+    """The intensity at which the roof turns flat, if the memory's rate is known."""
+    return peaks.gflops / peaks.gbytes_per_s if peaks.gbytes_per_s and peaks.gbytes_per_s > 0 else None
+
+
 def _draw_roof(axes: Axes, peaks: Peaks, limits: tuple[float, float]) -> None:
-    ridge = peaks.gflops / peaks.gbytes_per_s
+    ridge = _ridge(peaks)
     flat = f"arithmetic: {number(peaks.gflops)} GFLOP/s"
-    axes.plot([ridge, limits[1]], [peaks.gflops] * 2, color=style.INK, label=flat)
-    slope = [limits[0] * peaks.gbytes_per_s, peaks.gflops]
-    axes.plot(
-        [limits[0], ridge], slope, "--", color=style.INK, label=f"memory: {number(peaks.gbytes_per_s)} GB/s"
-    )
+    axes.plot([ridge or limits[0], limits[1]], [peaks.gflops] * 2, color=style.INK, label=flat)
+    if ridge:
+        rate = peaks.gflops / ridge
+        slope = [limits[0] * rate, peaks.gflops]
+        axes.plot([limits[0], ridge], slope, "--", color=style.INK, label=f"memory: {number(rate)} GB/s")
+    else:
+        axes.plot([], [], " ", label="memory: not recorded")
 
 
 def _number_the_slowest(figure: Figure, axes: Axes, points: list[_Point]) -> None:
