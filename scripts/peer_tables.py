@@ -11,7 +11,7 @@ from netlap.cli.console import plain
 from netlap.cli.tables import milliseconds
 from netlap.results.records import OK, UNSUPPORTED, Cell
 from netlap.results.summary import Result, fastest
-from netlap.text import error_figure
+from netlap.text import counted, error_figure
 
 OURS = "netlap"
 PEERS = ("ncnn", "onnxruntime", "openvino", "mnn")
@@ -74,7 +74,7 @@ def contests(results: Iterable[Result]) -> dict[str, list[Contest]]:
     several = len({(host, sweep) for host, sweep, _ in found}) > 1
     by_setting = defaultdict(list)
     for (host, sweep, cell), by_engine in found.items():
-        threads = cell.threads and f"{cell.threads} thread{'s' * (cell.threads != 1)}"
+        threads = cell.threads and counted(cell.threads, "thread")
         cpus, pace = cell.cpus and f"CPUs {cell.cpus}", cell.pace and f"{cell.pace:g} fps"
         parts = (several and f"{host}, sweep {sweep}", cell.device, cell.precision, threads, cpus, pace)
         by_setting[", ".join(str(part) for part in parts if part)].append(Contest(by_engine))

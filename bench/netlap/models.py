@@ -1,13 +1,12 @@
 """From what users write (MODEL, --weights, --size) to files and input shapes, and what a model costs."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from netlap import zoo
+from netlap.text import user_path
 from netlap_engine import Graph, ModelError, Network, UsageError
 from netlap_engine.internal import format_shape
 
@@ -23,7 +22,7 @@ def several(texts: Iterable[str], weights: str | None = None) -> list[zoo.Model]
         return found
     if len(found) != 1:
         raise UsageError(f"--weights goes with one model, not {len(found)}")
-    return [replace(found[0], weights=Path(os.path.expanduser(weights)).absolute())]  # noqa: PTH111
+    return [replace(found[0], weights=user_path(weights).absolute())]
 
 
 def one(text: str, weights: str | None = None) -> zoo.Model:

@@ -1,6 +1,7 @@
-"""Users' text: reading it however it was saved, and keeping it text in a spreadsheet."""
+"""Users' text: their paths, their files however they were saved, and what is written for them."""
 
 import json
+import os
 import re
 import stat
 from pathlib import Path
@@ -13,6 +14,11 @@ _FORMULA = re.compile(r"[\t\r]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")  # with the f
 def not_a_formula(value: object) -> object:
     """An apostrophe keeps a spreadsheet from running the text."""
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def user_path(text: str | Path) -> Path:
+    """With `~` expanded, which a shell does not do in `--out=~/a` and nothing does in a sweep file."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111 - Path's own raises on ~nobody
 
 
 def read_text(path: Path, what: str, limit: int) -> str:
@@ -30,6 +36,10 @@ def read_text(path: Path, what: str, limit: int) -> str:
         raise UsageError(f"{path}: over the limit of {limit >> 20} MiB for {what}")
     encoding = json.detect_encoding(data) if any(data[:4]) else "utf-8"
     return data.decode(encoding, errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def error_figure(error: float | None) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from netlap.text import user_path
 from netlap_engine import UsageError
 from netlap_engine.internal import nearest
 
@@ -89,7 +90,7 @@ def _expand(text: str) -> list[Model]:
 
 
 def _file_model(text: str) -> Model:
-    file = Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 - Path's own raises on ~nobody
+    file = user_path(text).absolute()
     try:
         if not file.is_file():
             raise UsageError(_describe_missing(text, file))

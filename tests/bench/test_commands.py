@@ -157,3 +157,13 @@ def test_the_best_setting_leaves_wrong_cells_out_and_does_not_assume_the_gpu(tmp
         "  net 3x8x8 netlap cpu fp32 2 threads on CPUs 0: 13.00 ms (2.00x the speed of 1 thread; "
         "4 threads are slower than 2; vulkan:0 has 0.10x the speed of the best CPU setting)"
     )
+
+
+def test_every_out_may_start_with_a_tilde(desk, capsys, monkeypatch, tmp_path):
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    (tmp_path / "a.csv").write_text("model,pi\ncifar,3.5\n")
+    assert netlap(capsys, "import", "a.csv", "--out=~/a.jsonl")[0] == 0
+    assert netlap(capsys, "report", home / "a.jsonl", "--out=~/a.md")[0] == 0
+    assert netlap(capsys, "run", desk.model(), *flags(**QUICK), "--out=~/b.jsonl")[0] == 0
+    assert {"a.jsonl", "a.md", "b.jsonl"} <= {path.name for path in home.iterdir()}

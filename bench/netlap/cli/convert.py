@@ -33,11 +33,10 @@ def convert(
     ] = None,
 ) -> None:
     """Write a model as ONNX or ncnn files that the stock runtimes load."""
-    import os
-    from pathlib import Path
+    from netlap.text import user_path
 
     found, network, shapes = open_model(model, weights, fork, size)
-    path = Path(os.path.expanduser(out))  # noqa: PTH111 - Path's own raises on ~nobody
+    path = user_path(out)
     known = network.graph(input_shapes=shapes).tensors  # an ONNX tensor's name may hold a comma
     ends = [name for text in outputs or () for name in ([text] if text in known else text.split(","))]
     network.save(path, input_shapes=shapes, outputs=ends or None, precision=precision)

@@ -29,8 +29,10 @@ def import_logs(
     """Turn benchdarknet and benchncnn logs, or tables of times, into a result file."""
     from netlap.results import importing
     from netlap.results.importing.names import GROUPS
+    from netlap.text import user_path
     from netlap_engine import UsageError
 
+    out = user_path(out)
     if zoo not in (None, *GROUPS):
         raise UsageError(f"--zoo takes {' or '.join(GROUPS)}, not {zoo!r}")
     if host is not None and not host.strip():

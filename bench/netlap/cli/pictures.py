@@ -49,12 +49,13 @@ def classify(
     precision: PrecisionOption = None,
 ) -> None:
     """Show the most probable classes of a picture."""
+    from netlap.text import user_path
     from netlap.vision import pictures, preparation, tasks
     from netlap.vision.labels import read_labels
 
     found, network, shapes = open_model(model, weights, fork, size)
     graph = network.graph(input_shapes=shapes)
-    names = read_labels(labels, tasks.class_count(graph))
+    names = read_labels(labels and user_path(labels), tasks.class_count(graph))
     how = preparation.adjusted(preparation.usual(network.metadata, "classify"), fit, mean, scale, bgr)
     prepared = preparation.prepare(pictures.read(picture), tasks.picture_input(graph), how)
     _announce(found, network.metadata["weights"], how)
@@ -96,15 +97,17 @@ def detect(
     precision: PrecisionOption = None,
 ) -> None:
     """Find the objects in a picture."""
+    from netlap.text import user_path
     from netlap.vision import pictures, preparation, tasks
     from netlap.vision.labels import read_labels
     from netlap_engine import BoxFinder
 
+    out = out and user_path(out)
     out_format = pictures.check_destination(out, picture) if out else ""
     found, network, shapes = open_model(model, weights, fork, size)
     graph = network.graph(input_shapes=shapes)
     finder = BoxFinder(graph, decoder=decoder, threshold=threshold, overlap=overlap)
-    names = read_labels(labels, finder.classes)
+    names = read_labels(labels and user_path(labels), finder.classes)
     how = preparation.adjusted(preparation.usual(network.metadata, "detect", decoder), fit, mean, scale, bgr)
     original = pictures.read(picture)
     prepared = preparation.prepare(original, tasks.picture_input(graph), how)

@@ -148,8 +148,10 @@ def _numbers(cost: Cost) -> list[str]:
 
 
 def _print_summary(subject: str, result: Breakdown, verdict: str) -> None:
+    from netlap.text import counted
+
     settings, loops = result.settings, len(result.plain_ms)
-    threads = f", {settings.threads} thread{'s' * (settings.threads != 1)}" if settings.threads else ""
+    threads = f", {counted(settings.threads, 'thread')}" if settings.threads else ""
     tuned = ", tuned" * bool(settings.details.get("tuned"))
     facts = [
         ("model", f"{subject}, output {verdict}"),

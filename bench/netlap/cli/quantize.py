@@ -57,17 +57,16 @@ def quantize(
     bgr: BgrOption = False,
 ) -> None:
     """Calibrate a model on pictures, and write it in int8."""
-    import os
-
     import netlap_engine
+    from netlap.text import user_path
     from netlap.vision import calibration, pictures, preparation, tasks
 
-    written = _new_files(Path(os.path.expanduser(out)))  # noqa: PTH111 - Path's own raises on ~nobody
+    written = _new_files(user_path(out))
     found, network, shapes = open_model(model, weights, fork, size)
     graph = network.graph(input_shapes=shapes)
     shape = tasks.picture_input(graph)
     how = preparation.adjusted(preparation.usual(network.metadata, tasks.task(graph)), fit, mean, scale, bgr)
-    paths, others = pictures.in_folder(images)
+    paths, others = pictures.in_folder(user_path(images))
     if others:
         warn(f"passed over {len(others)} of the files, whose names are not a picture's, such as {others[0]}")
     if network.metadata["weights"] == "synthetic":
@@ -76,10 +75,11 @@ def quantize(
 
     def inputs(doing: str, chosen: Sequence[Path]) -> Iterator[preparation.Array]:
         return (
-            preparation.prepare(pictures.read(path), shape, how).tensor for path in _counted(doing, chosen)
+            preparation.prepare(pictures.read(path), shape, how).tensor
+            for path in _with_progress(doing, chosen)
         )
 
-    for path in _counted("reading", paths):  # so that a bad picture does not end a long calibration
+    for path in _with_progress("reading", paths):  # so that a bad picture does not end a long calibration
         pictures.read(path)
     quantized = network.quantize(inputs("calibrating on", paths), input_shapes=shapes, percentile=percentile)
     quantized.save(written[0])
@@ -110,9 +110,11 @@ def _new_files(path: Path) -> list[Path]:
     return paths
 
 
-def _counted(doing: str, paths: Sequence[Path]) -> Iterator[Path]:
+def _with_progress(doing: str, paths: Sequence[Path]) -> Iterator[Path]:
     """One line, which counts up at a terminal."""
-    text = f"{doing} {len(paths)} picture{'s' * (len(paths) != 1)}"
+    from netlap.text import counted
+
+    text = f"{doing} {counted(len(paths), 'picture')}"
     if not sys.stderr.isatty():
         say(text)
         yield from paths

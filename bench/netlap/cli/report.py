@@ -39,9 +39,11 @@ def report(
     """Compare devices: networks against devices, the fastest for each, and plots."""
     from netlap.report.comparison import Comparison
     from netlap.report.files import check_destination, write_report
+    from netlap.text import user_path
     from netlap_engine import UsageError
 
-    for path in out or ():
+    out = [user_path(path) for path in out or ()]
+    for path in out:
         check_destination(path, files)
     results = _read(files)
     if not results:
@@ -51,7 +53,7 @@ def report(
 
         results = select(results, where)
     comparison = Comparison(results, baseline)
-    for path in out or ():
+    for path in out:
         write_report(comparison, path)
         say(f"wrote {path}")
     if not out:

@@ -75,7 +75,9 @@ def run(
     given = {name: value for name, value in locals().items() if value not in (None, False, [])}
     from netlap.measure.session import SweepRun
     from netlap.results.reader import names_a_fleet
+    from netlap.text import user_path
 
+    out = out and str(user_path(out))
     options = {name: value for name, value in given.items() if name not in _NOT_OF_THE_SWEEP}
     if on or inventory is not None or (resume and out and host is None and names_a_fleet(out)):
         from netlap.cli.fleet import run_fleet

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from netlap.cli.console import plain, print_table, warn
 from netlap.results.records import OK, Cell
 from netlap.results.summary import Result, fastest
-from netlap.text import error_figure
+from netlap.text import counted, error_figure
 from netlap_engine.internal import is_gpu
 
 _CELL_COLUMNS: dict[str, Callable[[Cell], object]] = {
@@ -125,4 +125,4 @@ def print_warnings(results: Iterable[Result], prefix: str = "") -> None:
             by_kind[advice.kind].append(f"{result.cell.describe()}: {advice.message}")
     for kind, lines in by_kind.items():
         others = len(lines) - 1
-        warn(prefix + lines[0] + f" ({kind} in {others} more cell{'s' * (others != 1)})" * bool(others))
+        warn(prefix + lines[0] + f" ({kind} in {counted(others, 'more cell')})" * bool(others))

@@ -90,13 +90,12 @@ def verify(
 
 
 def _print_layers(report: Report) -> None:
-    def figure(error: float | None) -> str:
-        return "" if error is None else f"{error:.1e}"
+    from netlap.text import error_figure
 
     header = ("layer", "type", "compared with", "weights", "output", "")
     rows = [
         (
-            *(row.layer, row.type, row.counterpart, figure(row.weights), figure(row.output)),
+            *(row.layer, row.type, row.counterpart, error_figure(row.weights), error_figure(row.output)),
             "differs" if row.worst > report.tolerance else "",
         )
         for row in report.rows

@@ -25,6 +25,7 @@ from netlap.results.paths import default_path, size_of
 from netlap.results.reader import Records, read_records
 from netlap.results.records import Cell, Fleet
 from netlap.results.writer import ResultWriter, encode
+from netlap.text import user_path
 from netlap_engine import NetlapError, NetlapWarning, UsageError
 
 _RESULTS = "results.jsonl"  # in the sweep's folder on a host
@@ -74,7 +75,7 @@ class FleetRun:
             self._require_same_method(previous)
             names = names or ([] if inventory else list(previous.hosts))
             inventory = inventory or previous.inventory
-        source = None if inventory is None else Path(os.path.expanduser(inventory)).absolute()  # noqa: PTH111
+        source = None if inventory is None else user_path(inventory).absolute()
         self._hosts = find_hosts(names, source)
         self._cargo = load_cargo(self._sweep)
         self._fleet = Fleet(

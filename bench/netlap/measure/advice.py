@@ -7,6 +7,7 @@ from netlap.measure.loop import MAX_LOOPS, Method
 from netlap.measure.seats import Seat
 from netlap.results import statistics
 from netlap.results.records import Advice, Conditions, Round
+from netlap.text import counted
 from netlap_engine.internal import format_cpus
 
 # Each is where the effect begins to outweigh the usual difference between two processes.
@@ -74,7 +75,7 @@ def _about_throttling(conditions: Conditions, clocks_mhz: Sequence[float]) -> It
 
 def _about_load(conditions: Conditions) -> Iterator[Advice]:
     if periods := conditions.quota_throttled_periods:
-        problem = f"a cgroup's CPU limit stopped the run in {periods} period{'s' * (periods != 1)}"
+        problem = f"a cgroup's CPU limit stopped the run in {counted(periods, 'period')}"
         yield Advice("quota", f"{problem}; use fewer threads or raise the limit (docker --cpus)")
     if (steal := conditions.steal or 0.0) > _STEAL:
         yield Advice("steal", f"the hypervisor took {steal:.0%} of the CPUs' time; use a dedicated machine")

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from netlap import zoo
 from netlap.measure.loop import MAX_LOOPS, Method
 from netlap.measure.process import DEFAULT_TIMEOUT_S
+from netlap.text import user_path
 from netlap_engine import UsageError
 from netlap_engine.internal import DEVICES, PRECISIONS, nearest, nearest_device
 
@@ -155,7 +156,7 @@ def anchored(options: dict[str, Any], folder: Path) -> dict[str, Any]:
     names = {text for group in groups for name in groups[group] for text in (group, name, f"{group}/{name}")}
 
     def anchor(text: str) -> str:
-        path = folder / os.path.expanduser(text)  # noqa: PTH111 - Path's own raises on ~nobody
+        path = folder / user_path(text)
         return str(path) if text not in names and (path.suffix or os.path.lexists(path)) else text
 
     for name in options.keys() & FILE_OPTIONS:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from netlap.profiling.breakdown import Breakdown, Cost
-from netlap.text import not_a_formula
+from netlap.text import not_a_formula, user_path
 from netlap_engine import Step, UnsupportedError, UsageError
 from netlap_engine.internal import format_shape
 
@@ -18,7 +18,7 @@ _MEASURED = ("min_ms", "median_ms", "share", "gflop_s", "gb_s")
 
 def destination(text: str) -> Path:
     """The path of --out, refused now if writing it later is sure to fail."""
-    path = Path(os.path.expanduser(text))  # noqa: PTH111 - Path's own raises on ~nobody
+    path = user_path(text)
     if path.suffix.lower() not in _WRITERS:
         raise UsageError(f"--out must end in .csv or .json (a Perfetto trace), not {text!r}")
     if os.path.isdir(path) or not os.path.isdir(path.parent):  # noqa: PTH112 - Path's own may raise

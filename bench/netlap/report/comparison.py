@@ -9,10 +9,10 @@ from statistics import geometric_mean
 
 from netlap.report.devices import Device, assign_devices
 from netlap.report.networks import Network, assign_networks
-from netlap.report.words import counted, listed, natural_order, printable
+from netlap.report.words import listed, natural_order, printable
 from netlap.results.records import OK
 from netlap.results.summary import Result, median_of
-from netlap.text import error_figure
+from netlap.text import counted, error_figure
 from netlap_engine import UsageError
 from netlap_engine.internal import is_gpu
 

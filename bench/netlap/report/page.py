@@ -10,7 +10,8 @@ from netlap.report import plots, tables
 from netlap.report.caveats import find_caveats
 from netlap.report.comparison import Comparison
 from netlap.report.plots.style import colour_of, symbol_of
-from netlap.report.words import counted, factor
+from netlap.report.words import factor
+from netlap.text import counted
 
 
 def render_page(comparison: Comparison, plots_of_a_kind: int | None = None) -> str:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from netlap.report import scaling
 from netlap.report.comparison import Comparison, Entry, Ranking, Slot
 from netlap.report.devices import Device
-from netlap.report.words import counted, factor, listed, number, printable
-from netlap.text import error_figure
+from netlap.report.words import factor, listed, number, printable
+from netlap.text import counted, error_figure
 
 _FEW_DEVICES = 8  # so many columns fit a screen
 

@@ -27,10 +27,6 @@ def factor(ratio: float) -> str:
     return f"{number(ratio)}x"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def listed(names: Iterable[str], most: int = 6, separator: str = ", ") -> str:
     distinct = list(dict.fromkeys(names))
     rest = len(distinct) - most

@@ -8,6 +8,7 @@ from statistics import geometric_mean
 from netlap.results import statistics
 from netlap.results.records import OK, Cell
 from netlap.results.summary import Result
+from netlap.text import counted
 
 DEFAULT_NOISE_FLOOR = 0.03
 FEWEST_ROUNDS = 3
@@ -157,4 +158,4 @@ def _set_up(result: Result) -> dict[str, object]:
 
 def _name_some(cells: Sequence[Cell]) -> str:
     names = list(dict.fromkeys(cell.model for cell in cells))
-    return f"{len(cells)} cell{'s' * (len(cells) != 1)} of {', '.join(names[:3])}{', ...' * (len(names) > 3)}"
+    return f"{counted(len(cells), 'cell')} of {', '.join(names[:3])}{', ...' * (len(names) > 3)}"

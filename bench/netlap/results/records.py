@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Any
 
+from netlap.text import counted
+
 SCHEMA = 1
 
 # A round's status. Readers must take any other text as a failure that names itself.
@@ -61,7 +63,7 @@ class Cell:
     def describe(self) -> str:
         parts = [self.model, self.input_shape, self.engine, self.device, self.precision]
         if self.threads is not None:
-            parts.append(f"{self.threads} thread{'s' * (self.threads != 1)}")
+            parts.append(counted(self.threads, "thread"))
         if self.cpus is not None:
             parts.append(f"on CPUs {self.cpus}")
         if self.pace is not None:
