@@ -21,7 +21,7 @@ ALEXEYAB_ACTIVATIONS = {
     "normalize_channels_softmax",
     "normalize_channels_softmax_maxval",
 }
-_OWN_OPTIONS: dict[str, dict[str, tuple[str, ...]]] = {
+OWN_OPTIONS: dict[str, dict[str, tuple[str, ...]]] = {
     ALEXEYAB: {
         "net": ("letter_box",),
         "convolutional": ("stride_x", "stride_y", "dilation", "share_index"),
@@ -33,7 +33,7 @@ _OWN_OPTIONS: dict[str, dict[str, tuple[str, ...]]] = {
     PJREDDIE: {"shortcut": ("alpha", "beta")},
 }
 
-_REFUSED_LAYERS = {
+REFUSED_LAYERS = {
     **dict.fromkeys(("rnn", "gru", "lstm", "crnn", "conv_lstm", "history"), "recurrent layers are"),
     "local": "locally connected layers are",
     **dict.fromkeys(
@@ -42,7 +42,7 @@ _REFUSED_LAYERS = {
     **dict.fromkeys(("implicit", "implicit_add", "implicit_mul"), "this layer is"),
 }
 # Options that change what a layer computes, unless they are 0.
-_REFUSED_OPTIONS = {
+REFUSED_OPTIONS = {
     "convolutional": (
         *("xnor", "binary", "bin_output", "antialiasing", "coordconv", "numload"),
         *("sway", "rotate", "stretch", "stretch_sway"),
@@ -63,22 +63,22 @@ def _needs_alexeyab(section: Section) -> bool:
     return (
         section.kind in ALEXEYAB_LAYERS
         or section.text("activation", "") in ALEXEYAB_ACTIVATIONS
-        or any(key in section for key in _OWN_OPTIONS[ALEXEYAB].get(section.kind, ()))
+        or any(key in section for key in OWN_OPTIONS[ALEXEYAB].get(section.kind, ()))
         or (section.kind == "shortcut" and "," in section.text("from", ""))
     )
 
 
 def as_read_by(fork: str, section: Section) -> Section:
     """The section without the options that `fork` ignores; an error for what it or we cannot run."""
-    if section.kind in _REFUSED_LAYERS:
-        raise UnsupportedError(f"{_REFUSED_LAYERS[section.kind]} not supported")
-    for key in _REFUSED_OPTIONS.get(section.kind, ()):
+    if section.kind in REFUSED_LAYERS:
+        raise UnsupportedError(f"{REFUSED_LAYERS[section.kind]} not supported")
+    for key in REFUSED_OPTIONS.get(section.kind, ()):
         if section.text(key, "0") != "0":
             raise UnsupportedError(f"{key}={section.text(key, '')} is not supported")
     if fork == PJREDDIE and section.kind in ALEXEYAB_LAYERS:
         raise ModelError(f"only {ALEXEYAB}'s fork has this layer")
     other = ALEXEYAB if fork == PJREDDIE else PJREDDIE
-    ignored = [key for key in _OWN_OPTIONS[other].get(section.kind, ()) if key in section]
+    ignored = [key for key in OWN_OPTIONS[other].get(section.kind, ()) if key in section]
     for key in ignored:
         section.warn(key, f"{fork}'s fork ignores {key}")
     return replace(

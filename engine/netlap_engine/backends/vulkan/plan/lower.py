@@ -22,7 +22,7 @@ from netlap_engine.passes import optimise
 from netlap_engine.weights import Shape, Stored
 
 _MOVES = (ops.Identity, ops.Reshape, ops.Transpose, ops.Slice, ops.Upsample)
-_HAVE_SHADERS = (
+HAVE_SHADERS = (
     *_MOVES,
     *(ops.Pad, ops.Concat, ops.Resize, ops.Constant, ops.Binary, ops.Affine, ops.BatchNorm, ops.YoloHead),
     *(ops.Conv, ops.Dense, ops.Linear, ops.MatMul, ops.Pool, ops.Reduce, ops.Softmax, ops.LayerNorm),
@@ -32,7 +32,7 @@ _HAVE_SHADERS = (
 def obstacle(graph: Graph, node: Node, limits: Limits, precision: str) -> str | None:
     """Why the node cannot run on the GPU, if it cannot."""
     op = node.op
-    if not (isinstance(op, _HAVE_SHADERS) or (isinstance(op, ops.Activation) and op.kind in ACTIVATIONS)):
+    if not (isinstance(op, HAVE_SHADERS) or (isinstance(op, ops.Activation) and op.kind in ACTIVATIONS)):
         return "runs on the CPU: it has no shader"
     builder = Builder(limits, precision)
     for name in (*node.reads, node.name):
