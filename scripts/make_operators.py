@@ -98,7 +98,7 @@ def format_runs(numbers: Collection[int]) -> str:
 def onnx() -> list[str]:
     def attributes(operator: Operator) -> tuple[str, ...]:
         described = (
-            f"`{name}`" if values is None else f"`{name}` ({', '.join(sorted(map(str, values)))})"
+            f"`{name}`" if values is None else f"`{name}` ({', '.join(map(str, sorted(values)))})"
             for name, values in sorted(operator.attributes.items())
         )
         return (", ".join(described),)
@@ -122,7 +122,7 @@ def back_ends() -> list[str]:
 
     exported = [getattr(ops, name) for name in ops.__all__]
     kinds = [kind for kind in exported if issubclass(kind, Op) and kind not in (ops.HostOp, ops.Activation)]
-    operators = {
+    classes = {
         kind.__name__: support(
             [kind in LOWERINGS or issubclass(kind, REWRITTEN_FOR_THE_CPU), issubclass(kind, HAVE_SHADERS)]
         )
@@ -139,7 +139,7 @@ def back_ends() -> list[str]:
             "step's type. The NumPy reference runs them all. Box decoding (`Detection`) and custom operators "
             "run in Python on every device, and are listed as fallbacks. `Quantize` occurs only in int8."
         ),
-        alike_together(("operators", "native on the CPU", "native on Vulkan"), operators),
+        alike_together(("operators", "native on the CPU", "native on Vulkan"), classes),
         alike_together(("kinds of `Activation`", "native on the CPU", "native on Vulkan"), functions),
     ]
 
