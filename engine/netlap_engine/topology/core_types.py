@@ -38,11 +38,20 @@ _ARM_CORES = {
     (0x51, 0x803): "Kryo 3xx Silver",
     (0x51, 0x804): "Kryo 4xx Gold",
     (0x51, 0x805): "Kryo 4xx Silver",
+    (0x53, 0x001): "Exynos M1",
+    (0x53, 0x002): "Exynos M3",
 }
 
 EFFICIENCY_CORES = frozenset(
     [E_CORE, "Cortex-A7", "Cortex-A35", "Cortex-A53", "Cortex-A55", "Cortex-A510", "Cortex-A520"]
     + [name for name in _ARM_CORES.values() if name.endswith("Silver")]
+)
+IN_ORDER_CORES = EFFICIENCY_CORES - {E_CORE}
+
+# Without fp16 arithmetic or dot products.
+ARMV8_0_CORES = frozenset(
+    [f"Cortex-A{number}" for number in (35, 53, 57, 72, 73)]
+    + ["Denver 2", "Exynos M1", "Exynos M3", "Kryo 2xx Gold", "Kryo 2xx Silver"]
 )
 
 

@@ -172,7 +172,7 @@ def instruction_set(name):
     """Inside, kernels are made for the named instruction set, whatever the host has beyond AVX2."""
     emulated = replace(isa.INSTRUCTION_SETS[name], llvm_cpu="x86-64-v3")
     with (
-        mock.patch.object(isa, "choose", lambda precision: emulated),
+        mock.patch.object(isa, "choose", lambda *_: emulated),
         mock.patch.object(
             compiler, "_target_machine", lambda _: _target_machine(isa.INSTRUCTION_SETS["avx2"])
         ),

@@ -2,10 +2,12 @@
 
 import functools
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from netlap_engine.backends.cpu import host
 from netlap_engine.errors import UnsupportedError, UsageError, nearest
+from netlap_engine.topology.core_types import ARMV8_0_CORES, IN_ORDER_CORES
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class InstructionSet:
     multiplies_by_lane: bool = False  # one operand of a multiply-add can be a lane of a register
     extensions: tuple[str, ...] = ()  # LLVM's names for what it has beyond `llvm_cpu`
     serves: tuple[str, ...] = ()  # the precisions that gain from the extensions
+    in_order: bool = False  # tiles and the order of instructions are for a core that cannot reorder them
 
     @property
     def is_x86(self) -> bool:
@@ -35,6 +38,12 @@ class InstructionSet:
     def extended(self, name: str, serves: str, extensions: str) -> "InstructionSet":
         added = (*self.extensions, *extensions.split())
         return replace(self, name=name, serves=tuple(serves.split()), extensions=added)
+
+    def tuned_for(self, cores: Collection[str | None]) -> "InstructionSet":
+        """One in-order core decides, since the others run its code as well as their own."""
+        if self.is_x86 or IN_ORDER_CORES.isdisjoint(cores):
+            return self
+        return replace(self, in_order=True)
 
 
 _V3 = ("avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "movbe")
@@ -73,24 +82,28 @@ def supported() -> tuple[InstructionSet, ...]:
     )
 
 
-def choose(precision: str = "fp32") -> InstructionSet:
-    """The host's best instruction set for the precision, or the one that NETLAP_ISA names."""
+def choose(precision: str = "fp32", cores: Collection[str | None] = ()) -> InstructionSet:
+    """The best for the precision that these types of core all have, or the one that NETLAP_ISA names.
+
+    Some vendors' kernels list the first core's features for all, so a core known to lack them has a veto.
+    """
     if not supported():
         raise UnsupportedError(
             f"there are no CPU kernels for {host.architecture()}; use the device 'reference'"
         )
+    common = [isa for isa in supported() if not isa.extensions or ARMV8_0_CORES.isdisjoint(cores)]
     name = os.environ.get("NETLAP_ISA", "").lower()
     if not name:
-        useful = (isa for isa in supported() if precision in isa.serves or not isa.extensions)
-        return next(filter(_permitted, useful))
+        useful = (isa for isa in common if precision in isa.serves or not isa.extensions)
+        return next(filter(_permitted, useful)).tuned_for(cores)
     if name not in INSTRUCTION_SETS:
         raise UsageError(f"NETLAP_ISA: unknown instruction set {name!r}{nearest(name, INSTRUCTION_SETS)}")
-    if INSTRUCTION_SETS[name] not in supported():
-        names = ", ".join(isa.name for isa in supported())
+    if INSTRUCTION_SETS[name] not in common:
+        names = ", ".join(isa.name for isa in common)
         raise UnsupportedError(f"NETLAP_ISA asks for {name}, but this CPU has only {names}")
     if not _permitted(INSTRUCTION_SETS[name]):
         raise UnsupportedError(f"NETLAP_ISA asks for {name}, which the operating system does not allow")
-    return INSTRUCTION_SETS[name]
+    return INSTRUCTION_SETS[name].tuned_for(cores)
 
 
 def _permitted(isa: InstructionSet) -> bool:

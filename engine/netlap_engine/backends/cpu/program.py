@@ -24,7 +24,8 @@ class CpuProgram(Program):
     def __init__(self, graph: Graph, request: Request, memory: Memory | None = None) -> None:
         topology = request.common.get("topology") or request.common.setdefault("topology", read_topology())
         threads, cpus = _threads_and_cpus(request, topology)
-        arithmetic = arithmetic_for(isa.choose(request.precision), request.precision)
+        cores = {topology.cpu(index).core_type for index in cpus or topology.allowed}
+        arithmetic = arithmetic_for(isa.choose(request.precision, cores), request.precision)
         machine = Machine(arithmetic, topology.caches(cpus), threads)
         lowered, needs, machine = lower_within_memory(graph, machine)
         self._memory = memory or Memory()
@@ -40,6 +41,8 @@ class CpuProgram(Program):
             "weight_bytes": needs.weight_bytes,
             "arena_bytes": needs.arena_bytes,
         }
+        if machine.isa.in_order:
+            details["tuned_for"] = "in-order cores"
         kind = "" if request.precision == "fp32" else f" {details['arithmetic']}"
         description = (
             f"{machine.isa.name}{kind} kernels{', low-memory plan' if details['low_memory'] else ''}"

@@ -51,6 +51,8 @@ class Code:
         self.may_estimate = False  # whether 14 bits of a function are enough, and faster to get
         self.function = ir.Function(module, ir.FunctionType(ir.VoidType(), parameters), name)
         self.function.attributes.add("nounwind")
+        if isa.in_order:  # LLVM's schedule for the A53 is no better there. llvmlite's `add` refuses strings
+            set.add(self.function.attributes, '"tune-cpu"="cortex-a55"')
         self._entry = ir.IRBuilder(self.function.append_basic_block("entry"))
         self._start = self.function.append_basic_block("start")
         self.builder = ir.IRBuilder(self._start)

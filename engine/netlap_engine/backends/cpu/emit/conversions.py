@@ -61,6 +61,8 @@ def encode(values: Sequence[Vec], element: Element) -> list[Bits]:
         codes = codes.intrinsic(f"{sign}max", codes.filled(element.stored(grid.low)))
     if grid.high < 127:
         codes = codes.intrinsic(f"{sign}min", codes.filled(element.stored(grid.high)))
+    if not code.isa.is_x86:  # NEON has no vector of four bytes, so they move as one word
+        return [codes.viewed(I32).shuffle([i]).viewed(I8) for i in range(len(values))]
     return [codes.shuffle(range(i * code.lanes, (i + 1) * code.lanes)) for i in range(len(values))]
 
 

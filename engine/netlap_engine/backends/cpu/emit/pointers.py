@@ -10,7 +10,7 @@ from llvmlite import ir
 
 from netlap_engine.backends.cpu.elements import FLOAT32, Element
 from netlap_engine.backends.cpu.emit.conversions import AT_ONCE, decode, encode, type_of
-from netlap_engine.backends.cpu.emit.values import I32, I64, Bits, Flag, Index, Int, Value, Vec
+from netlap_engine.backends.cpu.emit.values import I8, I32, I64, Bits, Flag, Index, Int, Value, Vec
 
 if TYPE_CHECKING:
     from netlap_engine.backends.cpu.emit.code import Code
@@ -50,8 +50,17 @@ class Pointer(Value):
             vector = builder.insert_element(vector, value, I32(lane))
         return Bits(self.code, vector) if stride else Bits(self.code, vector).shuffle([0] * count)
 
+    def load_units(self, count: int, unit: Any) -> Bits:
+        """Scalars that each hold several elements."""
+        vector = ir.VectorType(unit, count)
+        return Bits(self.code, self.code.builder.load(self.ir, align=self.element.size, typ=vector))
+
     def store_bits(self, bits: Bits, count: int | None = None, stride: int = 1) -> None:
         builder, count = self.code.builder, count or bits.count
+        if (stride, count, bits.scalar) == (1, 4, I8) and not self.code.isa.is_x86:  # see `encode`
+            word = builder.extract_element(bits.resized(count).viewed(I32).ir, I32(0))
+            builder.store(word, self.ir, align=1)
+            return
         if stride == 1:
             builder.store(bits.resized(count).ir, self.ir, align=self.element.size)
             return

@@ -7,7 +7,7 @@ every lane; the right one has each filter's `pack` weights side by side.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from llvmlite import ir
 
@@ -15,7 +15,7 @@ from netlap_engine.backends.cpu.elements import BFLOAT16, FLOAT16, FLOAT32, INT8
 from netlap_engine.backends.cpu.emit.code import Code
 from netlap_engine.backends.cpu.emit.conversions import decode
 from netlap_engine.backends.cpu.emit.pointers import Pointer
-from netlap_engine.backends.cpu.emit.values import BF16, F16, F32, I16, I32, Bits, Index, Vec
+from netlap_engine.backends.cpu.emit.values import BF16, F16, F32, I8, I16, I32, Bits, Index, Vec
 from netlap_engine.backends.cpu.isa import InstructionSet
 from netlap_engine.backends.rounding import ceil_div
 
@@ -31,6 +31,7 @@ class Arithmetic:
     inputs: ClassVar[Element] = FLOAT32  # of the left operand, in memory
     totals: ClassVar[Element] = FLOAT32
     instructions: ClassVar[int] = 1  # in one step of one sum
+    longest_sum: ClassVar[int] = 1 << 62  # steps, before its rounding errors grow too large
 
     @property
     def name(self) -> str:
@@ -41,13 +42,18 @@ class Arithmetic:
         """Filters in one sum."""
         return self.isa.lanes
 
+    @property
+    def unit(self) -> Any:
+        """The integer type that holds the left operand of one step."""
+        return ir.IntType(8 * self.inputs.size * self.pack)
+
     def operand(self, source: Element) -> Element:
         """What a tensor must be turned into to be the left operand."""
         return replace(self.inputs, grid=source.grid) if self.inputs.is_integer else self.inputs
 
     def spread(self, values: Bits, step: int) -> Bits:
         """The left operand of one step, out of adjacent `values`."""
-        units = values if self.pack == 1 else values.viewed(ir.IntType(8 * self.inputs.size * self.pack))
+        units = values if self.pack == 1 else values.viewed(self.unit)
         return units.shuffle([step] * self.lanes)
 
     def across(self, pointers: Sequence[Pointer], width: int) -> Bits:
@@ -78,6 +84,7 @@ class Half(Arithmetic):
 
     weights: Element = FLOAT16
     inputs = FLOAT16
+    longest_sum = 256
 
     @property
     def name(self) -> str:
@@ -176,18 +183,37 @@ class Vnni(Integer):
 
 
 @dataclass(frozen=True)
-class Sdot(Integer):
+class NeonInteger(Integer):
+    inputs = INT8
+
+    def across(self, pointers: Sequence[Pointer], width: int) -> Bits:
+        """In whole registers, as zip instructions: LLVM would move a vector of four bytes lane by lane."""
+        if width < self.lanes:
+            return super().across(pointers, width)
+        size = self.lanes * self.pack
+        words = [pointer.load_units(1, I32).shuffle([0] * self.pack) for pointer in pointers]
+        parts = [*words, *[words[-1]] * (self.pack - len(words))]  # a missing pixel has weights of zero
+        for unit in (I8, I16)[: self.pack // 2]:
+            count = 8 * size // unit.width
+            lanes = [lane // 2 + lane % 2 * count for lane in range(count)]
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [Bits.joined([a.viewed(unit), b.viewed(unit)]).shuffle(lanes) for a, b in pairs]
+        return parts[0].viewed(I8)
+
+
+@dataclass(frozen=True)
+class Sdot(NeonInteger):
     """Four products of signed bytes."""
 
     pack = 4
-    inputs = INT8
 
     @property
     def name(self) -> str:
         return "int8-sdot"
 
     def add_product(self, left: Bits, right: Bits, total: Bits) -> Bits:
-        return total.instruction("aarch64.neon.sdot.v4i32.v16i8", total, left.viewed(right.scalar), right)
+        """Only the last operand can be a lane of a register."""
+        return total.instruction("aarch64.neon.sdot.v4i32.v16i8", total, right, left.viewed(I8))
 
 
 @dataclass(frozen=True)
@@ -215,11 +241,10 @@ class Pmaddwd(Integer):
 
 
 @dataclass(frozen=True)
-class Smull(Integer):
+class Smull(NeonInteger):
     """Plain NEON: two products of bytes, each in 16 bits, added in pairs to the sum."""
 
     pack = 2
-    inputs = INT8
     instructions = 2
 
     @property

@@ -70,7 +70,14 @@ def accumulate(
 
 
 def broadcast(arithmetic: Arithmetic, values: Pointer) -> Bits:
-    return arithmetic.spread(values.load_bits(arithmetic.pack), 0)
+    return arithmetic.spread(_steps(arithmetic, values, 1), 0)
+
+
+def _steps(arithmetic: Arithmetic, values: Pointer, count: int) -> Bits:
+    """The left operands of adjacent steps. For NEON, LLVM must see each as one scalar from the start."""
+    if arithmetic.isa.is_x86 or arithmetic.pack == 1:
+        return values.load_bits(count * arithmetic.pack)
+    return values.load_units(count, arithmetic.unit)
 
 
 def multiply(
@@ -94,7 +101,7 @@ def multiply(
             prefetch.emit(k)
         left, right = a + k * pack, b + k * b_pitch
         by_lane = range(rows if code.isa.multiplies_by_lane else 0)
-        quads = [(left + row * a_pitch).load_bits(UNROLL * pack) for row in by_lane]
+        quads = [_steps(arithmetic, left + row * a_pitch, UNROLL) for row in by_lane]
         for step in range(UNROLL):
             if quads:
                 lefts = (arithmetic.spread(quad, step) for quad in quads)

@@ -51,6 +51,8 @@ def product_cycles(arithmetic: Arithmetic, tile: Tile, rows: int, columns: int, 
             vectors = ceil_div(width, arithmetic.lanes)
             sums, loads = height * vectors, height + vectors
             step = max(sums / 2, loads / 2, FMA_LATENCY) + (0.04 * loads + 0.25 * vectors * widens)
+            if arithmetic.isa.in_order:  # one multiply-add a cycle, and none while a vector is being loaded
+                step = max(sums + 2 * (height / UNROLL + vectors), 2 * FMA_LATENCY) / 2
             cycles += row_tiles * column_tiles * (depth * step + 1.5 * sums + 16)
     return cycles
 
@@ -101,7 +103,8 @@ def plan_gemm(
     tile = best_tile(arithmetic, rows, columns, depth)
     # A panel's block should stay in L1 while the rows pass it.
     deepest = max(256, machine.caches.l1d // 2 // (arithmetic.pack * arithmetic.weights.size * tile.columns))
-    block_depth = round_up(ceil_div(depth, ceil_div(depth, deepest * 3 // 2)), UNROLL)
+    passes = ceil_div(depth, min(deepest * 3 // 2, arithmetic.longest_sum))
+    block_depth = round_up(ceil_div(depth, passes), UNROLL)
     cycles = product_cycles(arithmetic, tile, rows, columns, block_depth) * ceil_div(depth, block_depth)
     smallest = Blocking(tile, tile.rows, tile.columns, block_depth)
     return _best_blocks(machine, smallest, cycles, (rows, columns, depth), batches, gathered)
