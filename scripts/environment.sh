@@ -20,7 +20,10 @@ prepare() {
         }
     fi
     echo "installing netlap${extra:+[$extra]} into $venv" >&2
-    "$venv/bin/python" -m pip install --quiet --editable "$root${extra:+[$extra]}" >&2
+    # A 32-bit system on a 64-bit ARM kernel calls itself aarch64, so pip would try to build llvmlite.
+    personality=
+    if [ "$(uname -m)" = aarch64 ] && [ "$(getconf LONG_BIT)" = 32 ]; then personality=linux32; fi
+    $personality "$venv/bin/python" -m pip install --quiet --editable "$root${extra:+[$extra]}" >&2
     echo "$wanted" >"$stamp"
 }
 

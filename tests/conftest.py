@@ -19,12 +19,17 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+    parser.addoption("--arm", action="store_true", help="run only the tests marked arm")
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--slow"):
-        config.hook.pytest_deselected(items=[item for item in items if "slow" in item.keywords])
-        items[:] = [item for item in items if "slow" not in item.keywords]
+    def wanted(item):
+        if bool(item.get_closest_marker("arm")) != config.getoption("--arm"):
+            return False
+        return config.getoption("--slow") or "slow" not in item.keywords
+
+    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
+    items[:] = filter(wanted, items)
 
 
 @pytest.fixture(scope="session", autouse=True)

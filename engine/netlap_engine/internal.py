@@ -4,7 +4,7 @@ None of it is for other programs: any release may change it. The harness imports
 """
 
 from netlap_engine import affinity, cache
-from netlap_engine.backends import DEVICES, PRECISIONS, is_gpu
+from netlap_engine.backends import DEVICES, PRECISIONS, is_gpu, why_no_cpu_kernels
 from netlap_engine.cpulist import format_cpus, parse_cpus
 from netlap_engine.errors import nearest, nearest_device
 from netlap_engine.graph import Node, format_shape
@@ -36,4 +36,5 @@ __all__ = [
     "parse_mask",
     "read_topology",
     "simplify",
+    "why_no_cpu_kernels",
 ]

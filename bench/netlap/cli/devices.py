@@ -22,12 +22,13 @@ def devices(
     import dataclasses
     import json
 
-    from netlap.system.fingerprint import machine
+    from netlap.system.fingerprint import caveats, machine
     from netlap_engine import find_gpus
-    from netlap_engine.internal import read_topology
+    from netlap_engine.internal import read_topology, why_no_cpu_kernels
 
     host = machine(read_topology())
     cpu = {key: host[key] for key in ("cpu", "architecture", "clusters", "allowed_cpus", "cpu_quota")}
+    cpu["notes"] = [*caveats(), *filter(None, [why_no_cpu_kernels()])]
     survey = find_gpus(probe=True, timeout=timeout)
     if as_json:
         gpus = [
@@ -58,6 +59,8 @@ def _print_cpu(cpu: dict[str, Any]) -> None:
         for cluster in cpu["clusters"]
     ]
     print_table(("  CPUs", "tier", "core", "MHz", "L1d", "L2", "L3"), rows)
+    for note in cpu["notes"]:
+        print(plain(f"  note: {note}"))
 
 
 def _print_gpu(gpu: Gpu) -> None:

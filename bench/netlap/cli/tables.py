@@ -44,6 +44,7 @@ def print_results(results: Sequence[Result]) -> None:
         values = [totals.min_ms, totals.max_ms, totals.avg_ms, result.median_ms]
         values += (result.burst_and_sustained_ms or (None, None)) if soak else ()
         notes = [advice.kind for advice in result.warnings] if result.status == OK else [result.status]
+        notes += ["emulated"] * bool(result.session.machine.get("emulated"))
         row += [totals.loops or "-", *map(milliseconds, values), error_figure(result.error) or "-"]
         row += [*[result.arithmetic or "-"] * reduced, ", ".join(notes)]
     times = [f"{name} ms" for name in times]

@@ -1,5 +1,6 @@
 """Chooses a back end by device name. Each is imported only when it is asked for."""
 
+import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,7 +9,7 @@ from netlap_engine import ops
 from netlap_engine.backends.base import Program, Progress, Request
 from netlap_engine.backends.reference import ReferenceProgram
 from netlap_engine.backends.split import build_split
-from netlap_engine.errors import NetlapWarning, UsageError, nearest, nearest_device
+from netlap_engine.errors import NetlapWarning, UnsupportedError, UsageError, nearest, nearest_device
 from netlap_engine.graph import Graph, Node
 
 DEVICES = ("cpu", "reference", "vulkan")
@@ -54,13 +55,21 @@ def _require_known(precision: str) -> None:
         raise UsageError(f"unknown precision {precision!r}{nearest(precision, PRECISIONS)}")
 
 
-def _build_for_cpu(graph: Graph, request: Request) -> Program:
+def why_no_cpu_kernels() -> str | None:
+    instead = "so the slow NumPy reference runs instead of CPU kernels"
+    if sys.maxsize < 1 << 32:
+        return f"this Python is 32-bit, and llvmlite and the kernels need a 64-bit system, {instead}"
     try:
         import llvmlite.binding  # noqa: F401
     except (ImportError, OSError) as error:
-        reason = (
-            f"llvmlite cannot be loaded ({error}), so the slow NumPy reference runs instead of CPU kernels"
-        )
+        return f"llvmlite cannot be loaded ({error}), {instead}"
+    return None
+
+
+def _build_for_cpu(graph: Graph, request: Request) -> Program:
+    if reason := why_no_cpu_kernels():
+        if request.precision in ("fp16", "bf16"):
+            raise UnsupportedError(f"{reason}, and it has no {request.precision}")
         warnings.warn(reason, NetlapWarning, stacklevel=4)
         return ReferenceProgram(graph, request, fallbacks=(reason,))
     from netlap_engine.backends.cpu.program import CpuProgram

@@ -15,6 +15,7 @@ from netlap_engine.backends.cpu.lowering import lower
 from netlap_engine.backends.cpu.machine import Machine
 from netlap_engine.topology import Caches
 from netlap_engine.topology.free_memory import available_memory
+from scripts.estimate_arm import innermost_loops
 from tests.engine.cpu.guarded import check_on_cpu
 from tests.engine.graphs import Sketch, assert_close, compile_graph, reference_outputs, signed_inputs
 
@@ -81,13 +82,8 @@ def test_without_llvmlite_the_reference_runs_and_says_so(monkeypatch):
     with pytest.warns(NetlapWarning, match="llvmlite"), compile_graph(small_graph()) as runner:
         assert runner.settings.device == "reference"
         assert "llvmlite" in runner.settings.fallbacks[0]
-
-
-def innermost_loops(assembly):
-    for block in re.split(r"^(?=\.LBB\d+_\d+:)", assembly, flags=re.MULTILINE)[1:]:
-        label, body = block.split(":", 1)
-        if jump := re.search(rf"{re.escape(label)}\b", body):
-            yield body[: jump.start()]
+    with pytest.raises(UnsupportedError, match=r"llvmlite .* no fp16"):
+        compile_graph(small_graph(), precision="fp16")
 
 
 @pytest.mark.parametrize(

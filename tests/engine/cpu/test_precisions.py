@@ -1,4 +1,4 @@
-"""int8, fp16 and bf16 on every x86 instruction set, real or emulated. test_aarch64.py has ARM's."""
+"""int8, fp16 and bf16 on every x86 instruction set, real or emulated. tests/arm has ARM's."""
 
 import contextlib
 import os
