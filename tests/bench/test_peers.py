@@ -145,7 +145,7 @@ def test_no_peer_loads_its_usage_reporting(desk):
         from netlap.measure import engines, job
         workload = job.Workload(pathlib.Path({desk.model()!r}), None, None, 0, dict(data=(3, 10, 12)))
         engines.find("onnxruntime")(), engines.find("openvino")()
-        engines.find("mnn")().convert(workload, pathlib.Path())
+        engines.find("mnn")().convert(workload, "fp32", pathlib.Path())
         assert os.environ["ORT_DISABLE_TELEMETRY"] == "1" and os.path.exists("model.mnn")
         assert not [name for name in sys.modules if "telemetry" in name or name.startswith("MNN.tools")]
     """
