@@ -71,7 +71,8 @@ def provide(name):
     elif path.suffix == ".log":
         path.write_text(LOG)
     elif path.suffix == ".jsonl":
-        save(path, sweep_records({cell("resnet18"): [10.0, 10.1, 9.9]}, path.stem, path.stem))
+        host = "pi5" if path.stem == "boards" else path.stem
+        save(path, sweep_records({cell("resnet18"): [10.0, 10.1, 9.9]}, path.stem, host))
 
 
 def detector():
