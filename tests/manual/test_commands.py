@@ -11,6 +11,7 @@ from netlap import zoo
 from netlap.cli import benchdarknet
 from netlap.cli.main import app
 from netlap.measure.sweep import Sweep, make_sweep
+from netlap.measure.sweep_file import read_sweep_file
 from tests.bench.harness import CHECKOUT, netlap
 from tests.manual import pages, stand_ins
 
@@ -66,6 +67,12 @@ def test_the_commands_and_scripts_within_sentences_exist(page):
             assert flags(words) <= options_of(words[1])
         if re.match(r"(scripts|benchmarks|tests)/", words[0]):
             assert (CHECKOUT / words[0]).exists()
+
+
+def test_the_sweep_file_is_accepted(tmp_path):
+    (text,) = pages.blocks("docs/commands.md", "toml")
+    (tmp_path / "sweep.toml").write_text(text)
+    assert make_sweep(read_sweep_file(tmp_path / "sweep.toml")).rounds == 10
 
 
 def made_small(words, gpu):
