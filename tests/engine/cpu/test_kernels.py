@@ -13,7 +13,7 @@ from netlap_engine import ops
 from netlap_engine.backends.cpu import isa
 from netlap_engine.backends.cpu.kernels import cook_toom
 from netlap_engine.backends.cpu.kernels.gemm import Blocking
-from netlap_engine.backends.cpu.lowering import costs, products
+from netlap_engine.backends.cpu.lowering import convolutions, costs
 from netlap_engine.errors import ModelError
 from netlap_engine.formats import lowering
 from netlap_engine.ops.activation import FUNCTIONS
@@ -117,7 +117,7 @@ def test_winograd_under_any_choice(data, depth, filters, form, target):
     (taps, stride), groups = form, data.draw(st.sampled_from([1, 1, 3]))
 
     def any_choice(job, op, image, size):
-        even = isinstance(op, products.PooledConv)
+        even = isinstance(op, convolutions.PooledConv)
         schemes = [scheme for scheme in cook_toom.schemes(taps, stride) if not (even and scheme.side % 2)]
         tiles = [t for t in costs.tiles(job.arithmetic) if groups == 1 or 16 % t.columns == 0]
         scheme, tile = data.draw(st.sampled_from(schemes)), data.draw(st.sampled_from(tiles))
@@ -126,7 +126,7 @@ def test_winograd_under_any_choice(data, depth, filters, form, target):
 
     window = ops.Window((taps, taps), (stride, stride), data.draw(st.tuples(*[st.integers(0, 3)] * 4)))
     graph = convolution(data.draw, depth * groups, filters if groups == 1 else 16 * groups, window, groups)
-    with mock.patch.object(products, "_winograd_choice", any_choice):
+    with mock.patch.object(convolutions, "_winograd_choice", any_choice):
         assert any("winograd" in kernel for kernel in check_on_cpu(graph, **target))
 
 

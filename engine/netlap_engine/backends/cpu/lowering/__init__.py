@@ -9,7 +9,7 @@ from netlap_engine.backends.base import Step
 from netlap_engine.backends.cpu.chains import Chain, fuse_chains
 from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
 from netlap_engine.backends.cpu.layout import Layout, external
-from netlap_engine.backends.cpu.lowering import elementwise, products, reductions
+from netlap_engine.backends.cpu.lowering import convolutions, elementwise, products, reductions
 from netlap_engine.backends.cpu.lowering.plan import Launch, Plan
 from netlap_engine.backends.cpu.lowering.pooled import PooledConv, fuse_pooling
 from netlap_engine.backends.cpu.machine import Machine
@@ -24,7 +24,7 @@ LOWERINGS: dict[type[Op], Callable[[Plan, Node, Any, View], None]] = {
     ops.Affine: elementwise.affine,
     ops.Binary: elementwise.binary,
     ops.Concat: elementwise.concat,
-    ops.Conv: products.convolution,
+    ops.Conv: convolutions.convolution,
     ops.Dense: products.linear,
     ops.LayerNorm: reductions.layer_norm,
     ops.Linear: products.linear,
@@ -39,7 +39,7 @@ LOWERINGS: dict[type[Op], Callable[[Plan, Node, Any, View], None]] = {
     ops.Upsample: elementwise.upsample,
     ops.YoloHead: reductions.yolo_head,
     Chain: elementwise.binary,
-    PooledConv: products.convolution,
+    PooledConv: convolutions.convolution,
 }
 
 
