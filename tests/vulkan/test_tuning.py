@@ -39,7 +39,7 @@ def rivals_win(monkeypatch):
 
 
 def compile_drawing(network, graph, gpu, **options):
-    network.graph = lambda *_: graph
+    network.graph = lambda **_: graph
     return network.compile(gpu, **options)
 
 
