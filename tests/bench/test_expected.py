@@ -114,9 +114,10 @@ def test_the_shipped_samples_are_the_references(model):
     (subject,) = subjects.at_sizes(model, ())
     fresh, shipped = tasks.run_reference(None, subject.workload), reference.shipped(subject)
     assert shipped is not None, REGENERATE
-    assert check({output.name: output.values for output in fresh.outputs}, shipped, "fp32").error < 1e-5, (
-        REGENERATE
-    )
+    assert [output.size for output in shipped.outputs] == [o.size for o in fresh.outputs], REGENERATE
+    kept = [replace(o, size=o.values.size) if o.boxes else o for o in shipped.outputs]  # only the best boxes
+    values = {output.name: output.values for output in fresh.outputs}
+    assert check(values, replace(shipped, outputs=tuple(kept)), "fp32").error < 1e-5, REGENERATE
     assert [output.scale for output in shipped.outputs] == pytest.approx(
         [o.scale for o in fresh.outputs], 1e-4
     )
