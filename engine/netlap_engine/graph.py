@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -146,10 +146,7 @@ class GraphBuilder:
     ) -> str:
         """Append a node and return its tensor's name, which is made up unless given."""
         weights = dict(weights or {})
-        if not name:
-            name = f"{self._layer}#{len(self._nodes)}"
-            while name in self._tensors:  # a file that we wrote has such names of its own
-                name += "#"
+        name = name or unused_name(f"{self._layer}#{len(self._nodes)}", self._tensors)
         for weight in weights.values():
             _require_within_limit(weight.shape, "the weights' shape")
         shapes = [self.shape(tensor) for tensor in inputs]
@@ -188,6 +185,13 @@ class GraphBuilder:
 def _require_within_limit(shape: Shape, what: str) -> None:
     if math.prod(shape) > MAX_TENSOR_ELEMENTS:
         raise ModelError(f"{what} {format_shape(shape)} is over the limit of {MAX_TENSOR_ELEMENTS:,} values")
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    """For a tensor that we make up. A file that we wrote has such names of its own."""
+    while name in taken:
+        name += "#"
+    return name
 
 
 def format_shape(shape: Sequence[int]) -> str:

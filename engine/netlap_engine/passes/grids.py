@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from netlap_engine import ops
-from netlap_engine.graph import Graph, Node, Tensor
+from netlap_engine.graph import Graph, Node, Tensor, unused_name
 from netlap_engine.passes.prune import remove_identities
 from netlap_engine.weights import Quantized
 
@@ -81,9 +81,7 @@ def with_integer_products(graph: Graph, grids: Mapping[str, ops.Grid]) -> Graph:
     for node in graph.nodes:
         operand = node.inputs[0] if isinstance(node.weights.get("weight"), Quantized) else None
         if operand is not None and operand in grids and operand not in known:
-            name = f"{node.name}#input"
-            while name in graph.tensors:
-                name += "#"
+            name = unused_name(f"{node.name}#input", graph.tensors)
             tensors[name] = graph.tensors[operand]
             nodes.append(Node(name, ops.Quantize(grids[operand]), (operand,), sources=node.sources[:1]))
             node = replace(node, inputs=(name,))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from netlap_engine import ops
-from netlap_engine.graph import Graph, Node
+from netlap_engine.graph import Graph, Node, unused_name
 from netlap_engine.passes.fuse import TAKES_RESIDUAL as PRODUCTS
 from netlap_engine.passes.fuse import fuse_epilogues
 from netlap_engine.passes.grids import keeps_grid, known_grids
@@ -54,9 +54,7 @@ def quantize(graph: Graph, ranges: Mapping[str, float]) -> Graph:
 
     def add_quantizer(name: str, sources: tuple[str, ...]) -> None:
         if name in ranges and name not in rounded:
-            rounded[name] = name + "#int8"
-            while rounded[name] in tensors:
-                rounded[name] += "#"
+            rounded[name] = unused_name(name + "#int8", tensors)
             tensors[rounded[name]] = tensors[name]
             nodes.append(Node(rounded[name], ops.Quantize(grids[name]), (name,), sources=sources))
 

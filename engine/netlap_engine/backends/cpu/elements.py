@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from netlap_engine.backends.rounding import ceil_div
 from netlap_engine.ops import Grid
 
 LINE_BYTES = 64
@@ -44,7 +45,7 @@ class Element:
 
     def words(self, count: int) -> int:
         """Memory is handed out in 4-byte words."""
-        return -(-count * self.size // 4)
+        return ceil_div(count * self.size, 4)
 
     def stored(self, code: int) -> int:
         """Unsigned types hold a code plus 128, which is the form that x86's dot products take."""

@@ -83,8 +83,7 @@ class CpuProgram(Program):
 
 
 def _name_of(arithmetic: Arithmetic) -> str:
-    on_amx = arithmetic.isa.has("amx-tile") and arithmetic.pack > 1
-    return arithmetic.name.partition("-")[0] + "-amx" if on_amx else arithmetic.name
+    return arithmetic.name.partition("-")[0] + "-amx" if arithmetic.has_amx else arithmetic.name
 
 
 def _threads_and_cpus(request: Request, topology: Topology) -> tuple[int, tuple[int, ...] | None]:

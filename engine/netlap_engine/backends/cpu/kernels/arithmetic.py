@@ -43,6 +43,11 @@ class Arithmetic:
         return self.isa.lanes
 
     @property
+    def has_amx(self) -> bool:
+        """Whether the CPU's tile registers can do these steps too."""
+        return self.isa.has("amx-tile") and self.pack > 1
+
+    @property
     def unit(self) -> Any:
         """The integer type that holds the left operand of one step."""
         return ir.IntType(8 * self.inputs.size * self.pack)

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netlap_engine.backends.cpu.emit.values import Vec
+from netlap_engine.backends.rounding import ceil_div
 
 Matrix = tuple[tuple[float, ...], ...]
 
@@ -55,7 +56,7 @@ class Scheme:
     @property
     def points(self) -> int:
         """The size of its largest unstrided transform."""
-        return self.side + -(-self.taps // self.stride) - 1
+        return self.side + ceil_div(self.taps, self.stride) - 1
 
     @property
     def transforms(self) -> Transforms:

@@ -87,10 +87,10 @@ def lower(graph: Graph, machine: Machine) -> Lowered:
 
 def _twins(graph: Graph, layout: Layout) -> dict[str, View]:
     """Where a convolution's result is needed both as it is and quantised, it stores both."""
-    convolutions = {node.name for node in graph.nodes if type(node.op) is ops.Conv}
+    convolved = {node.name for node in graph.nodes if type(node.op) is ops.Conv}
     twins = {}
     for node in graph.nodes:
-        if isinstance(node.op, ops.Quantize) and node.inputs[0] in convolutions:
+        if isinstance(node.op, ops.Quantize) and node.inputs[0] in convolved:
             view = layout.views[node.name]
             image, source = view.image, layout.views[node.inputs[0]].element
             if image.channel == 1 and image.row == image.width * image.pixel and not source.grid:

@@ -64,7 +64,7 @@ def convolution(plan: Plan, node: Node, op: ops.Conv, output: View) -> None:
 
 def _bf16_on_amx(job: Job) -> bool:
     """On these CPUs, the vector instruction for bf16 is slower than those for float32."""
-    return isinstance(job.arithmetic, BFloatDot) and job.machine.isa.has("amx-bf16")
+    return isinstance(job.arithmetic, BFloatDot) and job.arithmetic.has_amx
 
 
 def _is_stem(job: Job, op: ops.Conv, image: Image) -> bool:

@@ -111,7 +111,7 @@ def plan_gemm(
 
 
 def suits_amx(arithmetic: Arithmetic, rows: int, columns: int, depth: int) -> bool:
-    if not arithmetic.isa.has("amx-tile") or arithmetic.pack == 1:
+    if not arithmetic.has_amx:
         return False
     return rows >= 4 and (not arithmetic.totals.is_integer or (depth >= 6 and columns > 4))
 

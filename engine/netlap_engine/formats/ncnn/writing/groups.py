@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from netlap_engine import ops
 from netlap_engine.formats.ncnn.writing.int8 import requantising_readers
-from netlap_engine.graph import Graph, Node, Tensor
+from netlap_engine.graph import Graph, Node, Tensor, unused_name
 from netlap_engine.weights import Array, Quantized, Shape, Weight
 
 _FAULTY_MULTIPLE = 8
@@ -42,8 +42,7 @@ def _by_group(node: Node, op: ops.Conv, quantizer: Node, tensors: dict[str, Tens
     channels, filters = given[-3] // op.groups, op.filters // op.groups
 
     def declared(name: str, shape: Shape, depth: int) -> str:
-        while name in tensors:
-            name += "#"
+        name = unused_name(name, tensors)
         tensors[name] = Tensor((*shape[:-3], depth, *shape[-2:]))
         return name
 
