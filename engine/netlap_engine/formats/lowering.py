@@ -14,6 +14,7 @@ from netlap_engine.graph import GraphBuilder
 from netlap_engine.ops.checks import image, require, require_weights
 from netlap_engine.ops.reduction import LOWEST
 from netlap_engine.ops.window import MAX_EXTENT
+from netlap_engine.rounding import ceil_div
 from netlap_engine.weights import Array, Computed, Shape, Stored, Unset, Weight
 
 MAX_NEIGHBOURS = 1024  # that a local response normalisation sums: each becomes two nodes
@@ -205,7 +206,7 @@ class _PhaseFilters(Weight):
     def rows(self, start: int, stop: int) -> Array:
         rows, columns = self._axes
         phases = rows.stride * columns.stride
-        taps = self._weight.rows(start // phases, -(-stop // phases))
+        taps = self._weight.rows(start // phases, ceil_div(stop, phases))
         spread = np.zeros((len(taps), rows.stride, columns.stride, *self.shape[1:]), np.float32)
         for y, (phase_y, place_y) in enumerate(rows.places):
             for x, (phase_x, place_x) in enumerate(columns.places):

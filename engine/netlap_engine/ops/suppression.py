@@ -8,6 +8,7 @@ still meet after losing t / (1 + t) of their size on each side. That makes three
 import numpy as np
 from numpy.typing import NDArray
 
+from netlap_engine.rounding import ceil_div
 from netlap_engine.weights import Array
 
 Indices = NDArray[np.intp]
@@ -60,7 +61,7 @@ class _Cores:
         own = np.concatenate([starts, _LEVELS - 1 - ends])
         self._limits = np.concatenate([ends, _LEVELS - 1 - starts])
         boxes = np.arange(corners.shape[1])
-        words = -(-len(boxes) // 64)
+        words = ceil_div(len(boxes), 64)
         # No two boxes share a bit, so adding is joining.
         places = (np.arange(len(own))[:, None] * _LEVELS + own) * words + boxes // 64
         bits = np.uint64(1) << (boxes % 64).astype(np.uint64)
@@ -70,7 +71,7 @@ class _Cores:
 
     def meeting(self, boxes: Indices, start: int, wanted: Flags) -> tuple[Indices, Indices]:
         """Pairs of one of `boxes` and a wanted box. `wanted` begins at `start`, a multiple of 64."""
-        first, words = start // 64, -(-len(wanted) // 64)
+        first, words = start // 64, ceil_div(len(wanted), 64)
         mask = np.zeros(64 * words, bool)
         mask[: len(wanted)] = wanted
         near = np.packbits(mask, bitorder="little").view("<u8")

@@ -6,6 +6,8 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
+from netlap_engine.rounding import round_up
+
 Key = TypeVar("Key", bound=Hashable)
 Period = tuple[int, int]  # (level, index): the 2**level steps from index * 2**level
 
@@ -25,7 +27,7 @@ def plan_arena(buffers: Mapping[Key, Lifetime], alignment: int) -> tuple[dict[Ke
     offsets: dict[Key, int] = {}
     total = 0
     for key, life in sorted(buffers.items(), key=lambda item: -item[1].size):
-        size = -(-life.size // alignment) * alignment
+        size = round_up(life.size, alignment)
         offsets[key] = calendar.book(size, life.first, life.last)
         total = max(total, offsets[key] + size)
     return offsets, total

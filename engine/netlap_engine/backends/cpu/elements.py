@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netlap_engine.backends.rounding import ceil_div
 from netlap_engine.ops import Grid
+from netlap_engine.rounding import ceil_div
 
 LINE_BYTES = 64
 

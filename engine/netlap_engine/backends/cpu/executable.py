@@ -11,9 +11,9 @@ from netlap_engine.backends.cpu.machine import Machine
 from netlap_engine.backends.cpu.memory import Memory
 from netlap_engine.backends.cpu.threads.scheduler import MAX_LAUNCHES, MAX_TASKS
 from netlap_engine.backends.cpu.views import Buffer, External, Packed
-from netlap_engine.backends.rounding import round_up
 from netlap_engine.errors import UnsupportedError
 from netlap_engine.passes.memory import Lifetime, plan_arena
+from netlap_engine.rounding import round_up
 from netlap_engine.weights import Array
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from netlap_engine.backends.cpu.isa import InstructionSet
 from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
-from netlap_engine.backends.rounding import ceil_div
+from netlap_engine.rounding import ceil_div
 from netlap_engine.topology import Caches
 
 TASKS_PER_THREAD = 4  # enough to even out unequal cores; more only costs locality

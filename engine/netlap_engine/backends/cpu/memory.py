@@ -10,8 +10,8 @@ import numpy as np
 
 from netlap_engine.backends.cpu.kernels.base import LINE
 from netlap_engine.backends.cpu.views import Buffer, Packed
-from netlap_engine.backends.rounding import round_up
 from netlap_engine.passes.memory import Lifetime, plan_arena
+from netlap_engine.rounding import round_up
 from netlap_engine.weights import Array, Shape
 
 HUGE_PAGE = 2 << 20

@@ -12,8 +12,8 @@ from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
 from netlap_engine.backends.cpu.kernels.base import LINE
 from netlap_engine.backends.cpu.kernels.stem import steps_across
 from netlap_engine.backends.cpu.views import Packed, View, channels_last
-from netlap_engine.backends.rounding import ceil_div, round_up
 from netlap_engine.ops import Window
+from netlap_engine.rounding import ceil_div, round_up
 from netlap_engine.weights import Array, Computed, Shape, Weight
 
 Memory = NDArray[Any]

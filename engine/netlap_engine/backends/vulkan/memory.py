@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netlap_engine.backends.rounding import round_up
 from netlap_engine.backends.vulkan import commands
 from netlap_engine.backends.vulkan.api import NULL, Handle, call, ffi, lib, vk
 from netlap_engine.backends.vulkan.commands import Stream
 from netlap_engine.backends.vulkan.device import Device
 from netlap_engine.backends.vulkan.plan.layout import VECTOR_BYTES, Block
 from netlap_engine.errors import DeviceMemoryError
+from netlap_engine.rounding import round_up
 
 _LARGEST_BUFFER = 256 << 20  # unless one block is larger; Vulkan promises allocations of 1 GiB
 _STAGING_BYTES = 8 << 20

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netlap_engine.errors import ModelError, UnsupportedError
+from netlap_engine.rounding import round_up
 from netlap_engine.weights import Array, Shape, Stored, Unset, Weight
 
 FLOAT32_TAG, FLOAT16_TAG, INT8_TAG = 0, 0x01306B47, 0x000D4B38
@@ -83,5 +84,5 @@ class Cursor:
                 f"{file.name} ends in this layer, after {len(file.data):,} bytes, "
                 "so it is cut short or belongs to another network"
             )
-        self._position += -(-size // 4) * 4
+        self._position += round_up(size, 4)
         return np.frombuffer(file.data, dtype, count, start).reshape(shape)

@@ -18,8 +18,8 @@ from netlap_engine.backends.cpu.emit.pointers import Pointer
 from netlap_engine.backends.cpu.emit.values import I8, I64, Bits, Int
 from netlap_engine.backends.cpu.kernels.gemm import Block, Gemm
 from netlap_engine.backends.cpu.kernels.tile import Prefetch, Tile
-from netlap_engine.backends.rounding import ceil_div
 from netlap_engine.ops import Window
+from netlap_engine.rounding import ceil_div
 
 SIDE = 16
 TILE = Tile(2 * SIDE, 2 * SIDE)

@@ -17,7 +17,7 @@ from netlap_engine.backends.cpu.emit.conversions import decode
 from netlap_engine.backends.cpu.emit.pointers import Pointer
 from netlap_engine.backends.cpu.emit.values import BF16, F16, F32, I8, I16, I32, Bits, Index, Vec
 from netlap_engine.backends.cpu.isa import InstructionSet
-from netlap_engine.backends.rounding import ceil_div
+from netlap_engine.rounding import ceil_div
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from netlap_engine.backends.cpu.emit.code import Code
 from netlap_engine.backends.cpu.emit.pointers import Pointer
 from netlap_engine.backends.cpu.emit.values import I64, POINTER, Index, Int
 from netlap_engine.backends.cpu.isa import InstructionSet
-from netlap_engine.backends.rounding import round_up
+from netlap_engine.rounding import round_up
 
 LINE = FLOAT32.per_line
 

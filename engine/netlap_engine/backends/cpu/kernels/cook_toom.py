@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netlap_engine.backends.cpu.emit.values import Vec
-from netlap_engine.backends.rounding import ceil_div
+from netlap_engine.rounding import ceil_div
 
 Matrix = tuple[tuple[float, ...], ...]
 

@@ -18,8 +18,8 @@ from netlap_engine.backends.cpu.emit.values import Bits, Int
 from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
 from netlap_engine.backends.cpu.kernels.base import Image, Kernel
 from netlap_engine.backends.cpu.kernels.finish import ENDS, Finish, biases, label
-from netlap_engine.backends.rounding import ceil_div
 from netlap_engine.ops import Window
+from netlap_engine.rounding import ceil_div
 
 
 def valid_taps(corner: Int, extent: int, taps: int, dilation: int) -> tuple[Int, Int]:

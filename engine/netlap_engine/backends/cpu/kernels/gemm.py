@@ -15,8 +15,8 @@ from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
 from netlap_engine.backends.cpu.kernels.base import Image, Kernel, pitch_for
 from netlap_engine.backends.cpu.kernels.finish import ENDS, Finish, biases, label
 from netlap_engine.backends.cpu.kernels.tile import UNROLL, Prefetch, Tile, multiply
-from netlap_engine.backends.rounding import ceil_div
 from netlap_engine.ops import Window
+from netlap_engine.rounding import ceil_div
 
 
 @dataclass(frozen=True)

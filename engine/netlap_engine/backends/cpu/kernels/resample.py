@@ -10,9 +10,9 @@ from netlap_engine.backends.cpu.emit.pointers import Pointer
 from netlap_engine.backends.cpu.emit.values import Int, Vec
 from netlap_engine.backends.cpu.kernels.base import Image, Kernel
 from netlap_engine.backends.cpu.kernels.depthwise import valid_taps
-from netlap_engine.backends.rounding import ceil_div
 from netlap_engine.ops import Pool
 from netlap_engine.ops.reduction import LOWEST
+from netlap_engine.rounding import ceil_div
 
 VECTORS_AT_ONCE = 8
 

@@ -17,8 +17,8 @@ from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
 from netlap_engine.backends.cpu.kernels.base import Image, Kernel
 from netlap_engine.backends.cpu.kernels.finish import ENDS, Finish, biases, label
 from netlap_engine.backends.cpu.kernels.tile import Tile, accumulate, broadcast
-from netlap_engine.backends.rounding import ceil_div
 from netlap_engine.ops import Window
+from netlap_engine.rounding import ceil_div
 
 MOST_CHANNELS = 4  # with no more, a gather would copy a few values at a time
 

@@ -11,8 +11,8 @@ from netlap_engine.backends.cpu.emit.functions import BINARY, CHEAP, across_lane
 from netlap_engine.backends.cpu.emit.pointers import Pointer
 from netlap_engine.backends.cpu.emit.values import Bits, Int, Vec, dot
 from netlap_engine.backends.cpu.kernels.base import Kernel
-from netlap_engine.backends.rounding import ceil_div
 from netlap_engine.ops import Activation
+from netlap_engine.rounding import ceil_div
 
 SUM_BLOCK = 512
 

@@ -14,7 +14,7 @@ from netlap_engine.backends.cpu.emit.code import Code
 from netlap_engine.backends.cpu.emit.pointers import Pointer
 from netlap_engine.backends.cpu.emit.values import Bits, Index, Int
 from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
-from netlap_engine.backends.rounding import ceil_div
+from netlap_engine.rounding import ceil_div
 
 UNROLL = 4  # steps of k in one turn of the inner loop; also NEON's lanes
 

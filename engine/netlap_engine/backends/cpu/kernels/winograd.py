@@ -20,7 +20,7 @@ from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
 from netlap_engine.backends.cpu.kernels.base import LINE, Image, Kernel, pitch_for
 from netlap_engine.backends.cpu.kernels.finish import ENDS, Finish, label
 from netlap_engine.backends.cpu.kernels.tile import UNROLL, Prefetch, Tile, multiply
-from netlap_engine.backends.rounding import ceil_div, round_up
+from netlap_engine.rounding import ceil_div, round_up
 
 
 def _odd_lines(elements: int, element: Element = FLOAT32) -> int:

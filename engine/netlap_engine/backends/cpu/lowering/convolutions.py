@@ -19,9 +19,9 @@ from netlap_engine.backends.cpu.lowering.plan import Plan
 from netlap_engine.backends.cpu.lowering.pooled import PooledConv
 from netlap_engine.backends.cpu.lowering.products import windowed_product
 from netlap_engine.backends.cpu.views import Buffer, View, channels_last
-from netlap_engine.backends.rounding import ceil_div, round_up
 from netlap_engine.graph import Node
 from netlap_engine.passes.pooling import HALVING
+from netlap_engine.rounding import ceil_div, round_up
 
 WIDEST_DEPTHWISE = 31  # its taps along a row are unrolled
 DEEP_STEM = 64  # values under a window; from here on, bf16 gains more from AMX than gathering costs

@@ -15,7 +15,7 @@ from netlap_engine.backends.cpu.kernels.base import LINE
 from netlap_engine.backends.cpu.kernels.gemm import Blocking
 from netlap_engine.backends.cpu.kernels.tile import UNROLL, Tile, fits
 from netlap_engine.backends.cpu.machine import Machine
-from netlap_engine.backends.rounding import ceil_div, round_up
+from netlap_engine.rounding import ceil_div, round_up
 
 FMA_LATENCY = 4.5  # cycles; with two a cycle, a tile needs more than eight sums to keep them busy
 MEMORY_BYTES_PER_CYCLE = 4.0  # for one core

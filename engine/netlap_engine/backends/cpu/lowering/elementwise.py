@@ -15,8 +15,8 @@ from netlap_engine.backends.cpu.kernels.strided import Axis, Interleave, Map
 from netlap_engine.backends.cpu.lowering.plan import Plan
 from netlap_engine.backends.cpu.machine import LEAST_TASK
 from netlap_engine.backends.cpu.views import View, channels_last
-from netlap_engine.backends.rounding import ceil_div
 from netlap_engine.graph import Node
+from netlap_engine.rounding import ceil_div
 
 TRANSPOSED_PIECE = 64  # cache lines that a transposing copy keeps in L1 until it has used them up
 

@@ -16,8 +16,8 @@ from netlap_engine.backends.cpu.lowering.elementwise import apply, rearranged
 from netlap_engine.backends.cpu.lowering.jobs import Job, job_for
 from netlap_engine.backends.cpu.lowering.plan import Plan
 from netlap_engine.backends.cpu.views import View
-from netlap_engine.backends.rounding import ceil_div, round_up
 from netlap_engine.graph import Node
+from netlap_engine.rounding import ceil_div, round_up
 
 
 def windowed_product(

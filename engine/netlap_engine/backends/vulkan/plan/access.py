@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netlap_engine.backends.rounding import round_up
 from netlap_engine.backends.vulkan.plan.layout import HOLE, Addresses, Term, View
+from netlap_engine.rounding import round_up
 
 
 class Access(enum.IntEnum):

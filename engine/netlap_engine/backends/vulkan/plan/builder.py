@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netlap_engine.backends.base import Step
-from netlap_engine.backends.rounding import ceil_div, round_up
 from netlap_engine.backends.vulkan.gpu import Limits
 from netlap_engine.backends.vulkan.plan import constants, packing
 from netlap_engine.backends.vulkan.plan.access import Access, Lookup, as_lookup, as_view, has_clean_padding
@@ -25,6 +24,7 @@ from netlap_engine.backends.vulkan.plan.layout import (
 )
 from netlap_engine.errors import UnsupportedError
 from netlap_engine.graph import Op
+from netlap_engine.rounding import ceil_div, round_up
 from netlap_engine.weights import Shape, Weight
 
 OPERAND_NAMES = ("FIRST", "SECOND", "THIRD")

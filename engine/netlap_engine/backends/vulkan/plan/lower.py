@@ -8,7 +8,6 @@ import numpy as np
 
 from netlap_engine import ops
 from netlap_engine.backends.base import Step
-from netlap_engine.backends.rounding import round_up
 from netlap_engine.backends.vulkan.gpu import Limits
 from netlap_engine.backends.vulkan.plan import prepare, reductions
 from netlap_engine.backends.vulkan.plan.builder import Builder
@@ -19,6 +18,7 @@ from netlap_engine.backends.vulkan.plan.products import Products, multiply_matri
 from netlap_engine.errors import UnsupportedError
 from netlap_engine.graph import Graph, Node, format_shape
 from netlap_engine.passes import optimise
+from netlap_engine.rounding import round_up
 from netlap_engine.weights import Shape, Stored
 
 _MOVES = (ops.Identity, ops.Reshape, ops.Transpose, ops.Slice, ops.Upsample)

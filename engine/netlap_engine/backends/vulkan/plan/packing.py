@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netlap_engine.backends.rounding import ceil_div, round_up
 from netlap_engine.backends.vulkan.plan.dispatch import Constants
 from netlap_engine.backends.vulkan.plan.layout import VECTOR_BYTES, Block, Region
 from netlap_engine.errors import NetlapWarning
+from netlap_engine.rounding import ceil_div, round_up
 from netlap_engine.weights import SLAB_ELEMENTS, Array, Weight
 
 _LARGEST_HALF = 65504.0

@@ -8,13 +8,13 @@ import numpy as np
 
 from netlap_engine import ops
 from netlap_engine.backends.base import Step
-from netlap_engine.backends.rounding import ceil_div, round_up
 from netlap_engine.backends.vulkan.plan import constants, packing, tiling
 from netlap_engine.backends.vulkan.plan.builder import Builder, Spread
 from netlap_engine.backends.vulkan.plan.dispatch import Binding, Constants, Variant
 from netlap_engine.backends.vulkan.plan.layout import VECTOR_BYTES, Block, Region, Value, View
 from netlap_engine.backends.vulkan.plan.packing import Grouping
 from netlap_engine.graph import Node
+from netlap_engine.rounding import ceil_div, round_up
 
 _POINTWISE = ops.Window((1, 1))
 _LONGEST_DEPTHWISE_WINDOW = 121  # taps; that shader unrolls them all

@@ -7,11 +7,11 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from netlap_engine.backends.rounding import ceil_div
 from netlap_engine.backends.vulkan.gpu import Limits
 from netlap_engine.backends.vulkan.plan.builder import Builder
 from netlap_engine.backends.vulkan.plan.dispatch import Constants
 from netlap_engine.backends.vulkan.plan.layout import VECTOR_BYTES
+from netlap_engine.rounding import ceil_div
 
 _TILE_SIDES = (16, 32, 64, 128)
 _STEPS = (2, 4, 8, 16, 32)

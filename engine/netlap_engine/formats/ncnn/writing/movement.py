@@ -7,6 +7,7 @@ from netlap_engine.formats.ncnn.layers.movement import permutations
 from netlap_engine.formats.ncnn.param import Value
 from netlap_engine.formats.ncnn.writing.draft import MAX_RANK, Blob, Draft
 from netlap_engine.graph import Node, Op
+from netlap_engine.rounding import ceil_div
 from netlap_engine.weights import Shape
 
 
@@ -78,7 +79,7 @@ def _cropped(draft: Draft, node: Node, op: ops.Slice) -> Blob:
 
 
 def _every(draft: Draft, x: Blob, down: int, across: int) -> Blob:
-    shape = (x.shape[0], -(-x.shape[1] // down), -(-x.shape[2] // across))
+    shape = (x.shape[0], ceil_div(x.shape[1], down), ceil_div(x.shape[2], across))
     return draft.add("Pooling", [x], shape, {1: 1, 2: across, 12: down, 5: 1})
 
 

@@ -13,6 +13,7 @@ from netlap_engine.formats.onnx.reading.operators.windows import each_image
 from netlap_engine.formats.onnx.reading.registry import ANY, translates
 from netlap_engine.graph import format_shape
 from netlap_engine.ops.checks import require
+from netlap_engine.rounding import ceil_div
 
 
 @translates("Identity")
@@ -87,7 +88,7 @@ def _split(node: Context) -> list[Value]:
     axis, count = node.axis(node["axis"]), len(node.operation.outputs)
     total, sizes = node.shape()[axis], node.integers(1, "split")
     if sizes is None:
-        share = -(-total // count)
+        share = ceil_div(total, count)
         sizes = [*[share] * (count - 1), total - share * (count - 1)]
     require(
         len(sizes) == count == node.get("num_outputs", count) and sum(sizes) == total and min(sizes) >= 0,
