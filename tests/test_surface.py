@@ -17,6 +17,7 @@ import netlap_engine
 from netlap.cli import benchdarknet
 from netlap.cli.main import app
 from netlap.measure.sweep import Sweep
+from netlap.profiling import export
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 RESULTS = CHECKOUT / "tests/bench/data/schema1.jsonl"
@@ -95,6 +96,8 @@ def variables_and_columns():
     for read in (netlap.read_results, netlap.read_layers):
         for column, dtype in read(RESULTS).dtypes.items():
             yield f"{read.__name__} column: {column} ({dtype})", [column]
+    for column in export.COLUMNS:  # those of `netlap report --out x.csv` are read_results's
+        yield f"netlap profile column: {column}", [column]
 
 
 def current_surface():

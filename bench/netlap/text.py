@@ -16,6 +16,11 @@ def not_a_formula(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
+def csv_bytes(text: str) -> bytes:
+    """Excel takes a file for UTF-8 only if it has a BOM, so one beyond ASCII gets it."""
+    return text.encode("ascii" if text.isascii() else "utf-8-sig", errors="replace")
+
+
 def user_path(text: str | Path) -> Path:
     """With `~` expanded, which a shell does not do in `--out=~/a` and nothing does in a sweep file."""
     return Path(os.path.expanduser(text))  # noqa: PTH111 - Path's own raises on ~nobody

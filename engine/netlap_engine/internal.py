@@ -7,6 +7,8 @@ from netlap_engine import affinity, cache
 from netlap_engine.backends import DEVICES, PRECISIONS, is_gpu, why_no_cpu_kernels
 from netlap_engine.cpulist import format_cpus, parse_cpus
 from netlap_engine.errors import nearest, nearest_device
+from netlap_engine.formats import check_destination
+from netlap_engine.formats.new_files import new_files, refuse_existing
 from netlap_engine.graph import Node, format_shape
 from netlap_engine.passes import simplify
 from netlap_engine.passes.quantize import is_quantized
@@ -25,6 +27,7 @@ __all__ = [
     "available_memory",
     "cache",
     "cgroup_folders",
+    "check_destination",
     "format_cpus",
     "format_shape",
     "is_gpu",
@@ -32,9 +35,11 @@ __all__ = [
     "make_input",
     "nearest",
     "nearest_device",
+    "new_files",
     "parse_cpus",
     "parse_mask",
     "read_topology",
+    "refuse_existing",
     "simplify",
     "why_no_cpu_kernels",
 ]

@@ -19,7 +19,7 @@ def tiny(tmp_path, monkeypatch):
 
 def scripted():
     steps = [
-        Step("=first", "Conv", ("=cmd()", "relu"), "tiled", (8, 4, 4), 4_000_000, 1_000_000),
+        Step("=first", "Conv", ("=cmd()", "激活"), "tiled", (8, 4, 4), 4_000_000, 1_000_000),
         Step("second", "Pool", ("pool",), "pool", (8, 2, 2), 0, 2_000_000),
         Step("third", "Conv", ("last",), "tiled", (8, 2, 2), 2_000_000, 500_000),
     ]
@@ -30,9 +30,10 @@ def scripted():
 def test_the_figures_follow_from_the_samples():
     result = scripted()
     first, second, _ = result.costs()
-    assert (first.min_ms, first.median_ms, first.share, first.gflop_s, first.gb_s) == (1, 2, 0.5, 2, 0.5)
-    assert second.gflop_s is None
-    totals = [(kind, count, cost.median_ms, cost.gflop_s) for kind, count, cost in result.by_type()]
+    assert (first.min_ms, first.median_ms, first.share, first.gflops) == (1, 2, 0.5, 2)
+    assert first.gbytes_per_s == 0.5
+    assert second.gflops is None
+    totals = [(kind, count, cost.median_ms, cost.gflops) for kind, count, cost in result.by_type()]
     assert totals == [("Conv", 2, 3.0, 2.0), ("Pool", 1, 1.0, None)]
     assert [step.name for step, _ in replace(result, steps=result.steps[::-1]).slowest(1)] == ["third"]
     assert (result.latency_ms, result.typical().wall_ms, result.typical().unattributed_ms) == (5, 7, 2.25)
@@ -40,8 +41,11 @@ def test_the_figures_follow_from_the_samples():
 
 def test_names_stay_text_in_a_spreadsheet(tmp_path):
     export.write(tmp_path / "steps.csv", "model", scripted())
-    first, *_ = csv.DictReader((tmp_path / "steps.csv").read_text().splitlines())
-    assert (first["name"], first["sources"], first["median_ms"]) == ("'=first", "'=cmd(), relu", "2.0")
+    text = (tmp_path / "steps.csv").read_text("utf-8")
+    assert text.startswith("\ufeff")  # or Excel takes it for the local code page
+    first, *_, last = csv.DictReader(text[1:].splitlines())
+    assert (first["name"], first["sources"], first["median_ms"]) == ("'=first", "'=cmd(), 激活", "2.0")
+    assert (last["step"], last["gflops"], last["gbytes_per_s"]) == ("2", "2.0", "0.5")
 
 
 def test_a_trace_lays_the_parts_end_to_end(tmp_path):

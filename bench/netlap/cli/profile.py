@@ -144,7 +144,7 @@ def _numbers(cost: Cost) -> list[str]:
         return "-" if value is None else format(value, form)
 
     times = [shown(value, ".4f") for value in (cost.min_ms, cost.median_ms)]
-    return [*times, shown(cost.share, ".1%"), shown(cost.gflop_s, ",.1f"), shown(cost.gb_s, ",.1f")]
+    return [*times, shown(cost.share, ".1%"), shown(cost.gflops, ",.1f"), shown(cost.gbytes_per_s, ",.1f")]
 
 
 def _print_summary(subject: str, result: Breakdown, verdict: str) -> None:

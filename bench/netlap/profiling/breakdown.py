@@ -11,7 +11,7 @@ from netlap_engine import Runner, Settings, Step, Timing, UnsupportedError
 
 _WARMUP_S = 0.2
 _MEASURE_S = 2.0
-_DEFAULT_LOOPS = range(3, 501)
+_FEWEST_LOOPS, _MOST_LOOPS = 3, 500
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,11 @@ class Cost:
     share: float | None = None  # of all steps' medians
 
     @property
-    def gflop_s(self) -> float | None:
+    def gflops(self) -> float | None:
         return self._giga_per_second(self.flops)
 
     @property
-    def gb_s(self) -> float | None:
+    def gbytes_per_s(self) -> float | None:
         return self._giga_per_second(self.bytes)
 
     def _giga_per_second(self, count: int) -> float | None:
@@ -96,7 +96,7 @@ def measure(runner: Runner, inputs: Mapping[str, Array], loops: int | None = Non
     while time.perf_counter() < warm_at:
         runner.run(inputs)
 
-    fewest, most = (loops, loops) if loops else (_DEFAULT_LOOPS[0], _DEFAULT_LOOPS[-1])
+    fewest, most = (loops, loops) if loops else (_FEWEST_LOOPS, _MOST_LOOPS)
     deadline = time.perf_counter() + _MEASURE_S
     plain_ms: list[float] = []
     timings = []

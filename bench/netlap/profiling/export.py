@@ -4,16 +4,18 @@ import csv
 import io
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from netlap.profiling.breakdown import Breakdown, Cost
-from netlap.text import not_a_formula, user_path
-from netlap_engine import Step, UnsupportedError, UsageError
+from netlap.profiling.breakdown import Breakdown
+from netlap.text import csv_bytes, not_a_formula, user_path
+from netlap_engine import UnsupportedError, UsageError
 from netlap_engine.internal import format_shape
 
-_COLUMNS = ("name", "type", "sources", "kernel", "shape", "flops", "bytes")  # as in `read_layers`
-_MEASURED = ("min_ms", "median_ms", "share", "gflop_s", "gb_s")
+# Scripts depend on these. A step's are named as in `read_layers`, and the two rates as a result file's peaks.
+_OF_A_STEP = ("step", "name", "type", "sources", "kernel", "shape", "flops", "bytes")
+_MEASURED = ("min_ms", "median_ms", "share", "gflops", "gbytes_per_s")
+COLUMNS = (*_OF_A_STEP, *_MEASURED)
 
 
 def destination(text: str) -> Path:
@@ -27,30 +29,29 @@ def destination(text: str) -> Path:
 
 
 def write(path: Path, model: str, breakdown: Breakdown) -> None:
-    text = _WRITERS[path.suffix.lower()](model, breakdown)
+    contents = _WRITERS[path.suffix.lower()](model, breakdown)
     try:
-        path.write_text(text, encoding="utf-8", errors="replace", newline="")
+        path.write_bytes(contents)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _as_csv(model: str, breakdown: Breakdown) -> str:
+def _as_csv(model: str, breakdown: Breakdown) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow((*_COLUMNS, *_MEASURED))
-    for step, cost in zip(breakdown.steps, breakdown.costs(), strict=True):
-        writer.writerow(map(not_a_formula, _fields(step, cost).values()))
-    return text.getvalue()
+    writer.writerow(COLUMNS)
+    writer.writerows(map(not_a_formula, row.values()) for row in _rows(breakdown))
+    return csv_bytes(text.getvalue())
 
 
-def _as_trace(model: str, breakdown: Breakdown) -> str:
+def _as_trace(model: str, breakdown: Breakdown) -> bytes:
     """One typical run: the medians, laid end to end inside the wall time."""
     if not breakdown.timings:
         raise UnsupportedError(f"no trace was written: {breakdown.untimed_because}")
     typical, settings = breakdown.typical(), breakdown.settings
     parts: list[tuple[str, str, float, dict[str, object]]] = [("upload", "transfer", typical.upload_ms, {})]
-    for step, cost, ms in zip(breakdown.steps, breakdown.costs(), typical.steps_ms, strict=True):
-        parts.append((step.name, step.type, ms, _fields(step, cost)))
+    for step, row, ms in zip(breakdown.steps, _rows(breakdown), typical.steps_ms, strict=True):
+        parts.append((step.name, step.type, ms, row))
     parts.append(("download", "transfer", typical.download_ms, {}))
     parts.append(("unattributed", "host", typical.unattributed_ms, {}))
 
@@ -64,13 +65,16 @@ def _as_trace(model: str, breakdown: Breakdown) -> str:
             events.append({"ph": "X", "name": name, "cat": category, "args": details, **span, **track})
             start_us += 1e3 * ms
     totals = {"latency_ms": breakdown.latency_ms, "wall_ms": typical.wall_ms, "loops": len(breakdown.timings)}
-    return json.dumps({"traceEvents": events, "displayTimeUnit": "ms", "otherData": totals}, indent=1)
+    trace = {"traceEvents": events, "displayTimeUnit": "ms", "otherData": totals}
+    return json.dumps(trace, indent=1).encode()
 
 
-def _fields(step: Step, cost: Cost) -> dict[str, object]:
-    sources = ", ".join(step.sources)
-    known = step.name, step.type, sources, step.kernel, format_shape(step.shape), step.flops, step.bytes
-    return {**dict(zip(_COLUMNS, known, strict=True)), **{name: getattr(cost, name) for name in _MEASURED}}
+def _rows(breakdown: Breakdown) -> Iterator[dict[str, object]]:
+    for index, (step, cost) in enumerate(zip(breakdown.steps, breakdown.costs(), strict=True)):
+        sources, shape = ", ".join(step.sources), format_shape(step.shape)
+        known = index, step.name, step.type, sources, step.kernel, shape, step.flops, step.bytes
+        measured = (getattr(cost, name) for name in _MEASURED)
+        yield dict(zip(COLUMNS, (*known, *measured), strict=True))
 
 
-_WRITERS: dict[str, Callable[[str, Breakdown], str]] = {".csv": _as_csv, ".json": _as_trace}
+_WRITERS: dict[str, Callable[[str, Breakdown], bytes]] = {".csv": _as_csv, ".json": _as_trace}
