@@ -14,10 +14,11 @@ import typer
 
 import netlap
 import netlap_engine
-from netlap.cli import benchdarknet
+from netlap.cli import benchdarknet, devices
 from netlap.cli.main import app
 from netlap.measure.sweep import Sweep
 from netlap.profiling import export
+from netlap_engine.backends.vulkan.gpu import Limits
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 RESULTS = CHECKOUT / "tests/bench/data/schema1.jsonl"
@@ -87,6 +88,15 @@ def command_lines():
         yield f"sweep file: {key}", [key if key == "models" else "--" + key.replace("_", "-")]
 
 
+def device_keys():
+    gpu = netlap_engine.Gpu(0, "", "other", "", "", "", None, 0, (), False, False, 1.0, Limits())
+    found = devices.for_scripts(netlap_engine.GpuSurvey((gpu,), ()))
+    cpu, (gpu,) = found["cpu"], found["gpus"]
+    for path, keys in {"": found, "cpu.": cpu, "cpu.clusters[].": cpu["clusters"][0], "gpus[].": gpu}.items():
+        for key in keys:
+            yield f"devices key: {path}{key}", [key]
+
+
 def variables_and_columns():
     sources = (path for top in ("engine", "bench") for path in (CHECKOUT / top).rglob("*.py"))
     found = {name for path in sources for name in re.findall(r"NETLAP_[A-Z_]+", path.read_text("utf-8"))}
@@ -101,7 +111,7 @@ def variables_and_columns():
 
 
 def current_surface():
-    return dict([*python_names(), *command_lines(), *variables_and_columns()])
+    return dict([*python_names(), *command_lines(), *device_keys(), *variables_and_columns()])
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,13 @@ import typer
 from netlap.cli.console import plain, print_table
 
 if TYPE_CHECKING:
-    from netlap_engine import Gpu
+    from netlap_engine import Gpu, GpuSurvey
+
+# What --json gives of a GPU. Scripts depend on these, so a new member of Gpu does not join by itself.
+_GPU_KEYS = (
+    *("device", "index", "name", "type", "software", "driver", "api_version", "uuid", "pci_address"),
+    *("memory_bytes", "queues", "fp16_storage", "int8", "duplicate_of", "problem"),
+)
 
 
 def devices(
@@ -19,24 +25,15 @@ def devices(
     ] = 30.0,
 ) -> None:
     """List the CPUs and GPUs, try each GPU, and say what is wrong with any that fails."""
-    import dataclasses
     import json
 
-    from netlap.system.fingerprint import caveats, machine
     from netlap_engine import find_gpus
-    from netlap_engine.internal import read_topology, why_no_cpu_kernels
 
-    host = machine(read_topology())
-    cpu = {key: host[key] for key in ("cpu", "architecture", "clusters", "allowed_cpus", "cpu_quota")}
-    cpu["notes"] = [*caveats(), *filter(None, [why_no_cpu_kernels()])]
     survey = find_gpus(probe=True, timeout=timeout)
     if as_json:
-        gpus = [
-            {"device": gpu.device, "software": gpu.software, **dataclasses.asdict(gpu)} for gpu in survey.gpus
-        ]
-        print(json.dumps({"cpu": cpu, "gpus": gpus, "problems": survey.problems}, indent=2))
+        print(json.dumps(for_scripts(survey), indent=2))
         return
-    _print_cpu(cpu)
+    _print_cpu(_cpu())
     for gpu in survey.gpus:
         _print_gpu(gpu)
     if not survey.hardware:
@@ -45,11 +42,37 @@ def devices(
         print(plain(f"problem: {problem}"))
 
 
+def for_scripts(survey: GpuSurvey) -> dict[str, Any]:
+    """What --json prints. docs/commands.md lists its keys."""
+    import dataclasses
+
+    gpus = [
+        {
+            **{key: getattr(gpu, key) for key in _GPU_KEYS},
+            "limits": {**dataclasses.asdict(gpu.limits), "timestamp_period_ns": gpu.timestamp_period_ns},
+        }
+        for gpu in survey.gpus
+    ]
+    return {"cpu": _cpu(), "gpus": gpus, "problems": survey.problems}
+
+
+def _cpu() -> dict[str, Any]:
+    from netlap.system import fingerprint
+    from netlap_engine.internal import read_topology, why_no_cpu_kernels
+
+    machine = fingerprint.machine(read_topology())
+    return {
+        "name": machine["cpu"],
+        **{key: machine[key] for key in ("architecture", "clusters", "allowed_cpus", "cpu_quota")},
+        "notes": [*fingerprint.caveats(), *filter(None, [why_no_cpu_kernels()])],
+    }
+
+
 def _print_cpu(cpu: dict[str, Any]) -> None:
     allowed = f"CPUs {cpu['allowed_cpus']} allowed"
     if cpu["cpu_quota"]:
         allowed += f", a quota of {cpu['cpu_quota']:g} CPUs"
-    print(plain(f"cpu  {cpu['cpu'] or 'unnamed'} ({cpu['architecture']}; {allowed})"))
+    print(plain(f"cpu  {cpu['name'] or 'unnamed'} ({cpu['architecture']}; {allowed})"))
     rows = [
         (
             f"  {cluster['cpus']}",
