@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +18,7 @@ import numpy as np
 
 from netlap import Engine
 from netlap.measure.engines.own import load_network
-from netlap_engine import DeviceError, DeviceLostError, Settings, UnsupportedError
+from netlap_engine import DeviceError, DeviceLostError, NetlapWarning, Settings, UnsupportedError
 
 
 class Scripted(Engine):
@@ -51,8 +52,11 @@ class Scripted(Engine):
                 return replace(settings, precision="bf16")
             case "other device":
                 return replace(settings, device="reference")
-            case "fallback":
+            case "fallback":  # as netlap's own engine does without llvmlite
+                warnings.warn("it all runs in NumPy", NetlapWarning, stacklevel=1)
                 return replace(settings, device="reference", fallbacks=("it all runs in NumPy",))
+            case "odd details":
+                return replace(settings, details={"tile": (4, 8), "home": Path("x"), "bits": np.int8(8)})
             case "stray thread":
                 stray = threading.Thread(target=time.sleep, args=(60,), daemon=True)
                 stray.start()

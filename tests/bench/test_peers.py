@@ -111,13 +111,12 @@ def test_a_peer_keeps_the_order_of_an_onnx_models_inputs_and_outputs(desk, own_o
 def test_a_users_own_files_are_not_converted(desk, detector, own_onnx):
     netlap_engine.load(detector).save("own.param")
     assert_right(measure(desk, "own.param", "ncnn"))
-    empty = desk.folder / "converted"
-    empty.mkdir()
+    (folder := desk.folder / "shared/own").mkdir(parents=True)
     for name, model, weights in [("ncnn", "own.param", "own.bin"), ("onnxruntime", own_onnx, None)]:
         workload = Workload(desk.folder / model, weights and desk.folder / weights, None, 0, {})
         engine = installed(name)
-        engine.convert(engine.__new__(engine), workload, "fp32", empty)  # without importing the peer here
-    assert not list(empty.iterdir())
+        engine.convert(engine.__new__(engine), workload, "fp32", folder)  # without importing the peer here
+    assert list(folder.parent.rglob("*")) == [folder]
 
 
 @pytest.mark.slow
@@ -129,6 +128,13 @@ def test_a_precision_or_device_that_a_peer_lacks_is_refused_not_replaced(desk):
     desk.out.unlink()
     (row,) = measure(desk, desk.model(), "ncnn", device="vulkan:99")
     assert (row.status, row.message) == ("unavailable", "ncnn finds no vulkan:99")
+
+
+def test_onnx_runtime_says_that_it_cannot_change_a_size_that_the_file_fixes(desk, own_onnx):
+    engine = installed("onnxruntime")
+    workload = Workload(desk.folder / own_onnx, None, None, 0, {"image": (1, 3, 9, 9), "extra": (1, 4, 9, 9)})
+    with pytest.raises(netlap_engine.UnsupportedError, match="fixes the input 'image' as Nx3x5x7"):
+        engine.convert(engine.__new__(engine), workload, "fp32", desk.folder)
 
 
 def test_a_peer_that_is_absent_gives_the_install_command(monkeypatch):

@@ -5,9 +5,11 @@ from dataclasses import replace
 import pytest
 
 from netlap.measure import advice
+from netlap.measure.loop import Method
 from netlap.measure.plan import make_plan
 from netlap.measure.session import SweepRun
 from netlap.measure.sweep import make_sweep
+from netlap.measure.sweep_file import with_sweep_file
 from netlap_engine import Gpu, GpuSurvey, UsageError
 from netlap_engine.backends.vulkan.gpu import Limits
 from netlap_engine.internal import read_topology
@@ -184,6 +186,27 @@ def test_a_sweep_file_is_the_same_sweep_as_its_options(desk, encoding):
     assert SweepRun({"models": "模型/sweep.toml"}).sweep == make_sweep(options)
     overridden = SweepRun({"models": "模型/sweep.toml", "loops": "7"}).sweep
     assert (overridden.loops, overridden.until, overridden.cool_to) == (7, None, 55)
+
+
+@pytest.mark.parametrize(
+    ("in_file", "given", "expected"),
+    [
+        ("until = 1\nseconds = 60", {"until": 2}, Method(until=2, seconds=60)),
+        ("until = 1\nseconds = 60", {"seconds": 5}, Method(until=1, seconds=5)),
+        ("until = 1\nseconds = 60", {"soak": 5}, Method(soak=5)),
+        ("seconds = 0.1", {"until": 2}, Method(until=2)),
+        ("loops = 5", {"seconds": 5}, Method(seconds=5)),
+    ],
+)
+def test_a_rule_for_stopping_replaces_a_sweep_files_unless_it_adjusts_it(desk, in_file, given, expected):
+    (desk.folder / "s.toml").write_text(in_file)
+    assert make_sweep(with_sweep_file({"models": "s.toml", **given})).method == expected
+
+
+def test_a_sweep_file_may_start_with_a_tilde_as_a_model_may(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "s.toml").write_text("rounds = 2")
+    assert with_sweep_file({"models": "~/s.toml"}) == {"rounds": 2}
 
 
 @pytest.mark.parametrize(

@@ -217,11 +217,16 @@ def test_a_mask_changed_from_outside_is_reported(desk, whose):
         ]
 
 
-def test_a_declared_fallback_is_recorded_and_warned_of(desk):
+def test_a_declared_fallback_is_recorded_and_warned_of_once(desk):
     table, (record,) = sweep(desk, desk.model(fault="fallback"))
     assert (record.cell.device, record.effective.device) == ("cpu", "reference")
     assert table.loc["tiny", ["status", "fallbacks"]].tolist() == ["ok", "it all runs in NumPy"]
-    assert "fallback" in table.warnings["tiny"]
+    assert [advice.kind for advice in record.warnings if "NumPy" in advice.message] == ["fallback"]
+
+
+def test_an_added_engines_details_that_are_not_scalars_are_recorded_as_text(desk):
+    _, (record,) = sweep(desk, desk.model(fault="odd details"))
+    assert record.effective.details == {"tile": "(4, 8)", "home": "x", "bits": 8}
 
 
 def test_paced_and_back_to_back_runs_are_separate_cells(desk):

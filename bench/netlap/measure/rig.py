@@ -99,6 +99,8 @@ class Rig:
         if isinstance(expected, RoundFailed) and record.check.verdict == "unchecked":
             cause = f"the reference ended with {expected.status!r} ({expected})"
             record = replace(record, check=replace(record.check, message=cause))
+        # An engine may both warn of a fallback and declare it, and `about_round` tells of the declared ones.
+        notes = [note for note in notes if note.message not in record.effective.fallbacks]
         return replace(record, warnings=(*notes, *advice.about_round(record, self._method, clocks)))
 
     def _start(self, order: Job, stack: contextlib.ExitStack) -> process.Worker:

@@ -19,7 +19,8 @@ from netlap_engine.internal import DEVICES, PRECISIONS, nearest, nearest_device
 
 DEFAULT_MODELS = ("darknet/darknet", "resnet18", "yolov3-tiny")
 DEFAULT_ROUNDS = 3
-FILE_OPTIONS = ("models", "weights")  # those that name files or folders: a fleet copies them to its hosts
+FILE_OPTIONS = ("models", "weights")  # those that name files: a fleet copies them to its hosts
+STOP_OPTIONS = ("loops", "seconds", "until", "soak")  # each says when a round ends
 MAX_THREADS = 1024
 _MAX_SECONDS = 30 * 24 * 3600
 
@@ -114,7 +115,7 @@ class Sweep(pydantic.BaseModel, frozen=True, extra="forbid"):
 
     @pydantic.model_validator(mode="after")
     def _one_way_to_stop(self) -> "Sweep":
-        given = [name for name in ("loops", "seconds", "until", "soak") if getattr(self, name) is not None]
+        given = [name for name in STOP_OPTIONS if getattr(self, name) is not None]
         if len(given) > 1 and given != ["seconds", "until"]:
             raise ValueError(f"{' and '.join(given)} each say when to stop; give one of them")
         if any(0 < pace < 1 / _MAX_SECONDS for pace in self.pace):

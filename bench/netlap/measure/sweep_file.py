@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from netlap.measure.sweep import anchored, make_sweep
-from netlap.text import read_text
+from netlap.measure.sweep import STOP_OPTIONS, anchored, make_sweep
+from netlap.text import read_text, user_path
 from netlap_engine import UsageError
 
 if sys.version_info >= (3, 11):
@@ -29,11 +29,11 @@ def with_sweep_file(options: Mapping[str, object]) -> dict[str, object]:
     given["models"] = [text for text in models if text not in sweep_files]
     if not given["models"]:
         del given["models"]
-    from_file = read_sweep_file(Path(sweep_files[0]))
-    if any(name in given for name in ("loops", "until", "soak")) or (
-        "seconds" in given and "until" not in from_file
-    ):
-        from_file = {k: v for k, v in from_file.items() if k not in ("loops", "seconds", "until", "soak")}
+    from_file = read_sweep_file(user_path(sweep_files[0]))
+    stops = given.keys() & STOP_OPTIONS
+    adjusts_until = "until" in from_file and stops <= {"until", "seconds"}
+    if stops and not adjusts_until:
+        from_file = {name: value for name, value in from_file.items() if name not in STOP_OPTIONS}
     return {**from_file, **given}
 
 

@@ -9,6 +9,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import TypeVar
 
+import numpy as np
+
 from netlap.measure import engines, job
 from netlap.measure.checking import check
 from netlap.measure.engines.base import Engine
@@ -148,8 +150,14 @@ def _effective(settings: Settings, masks: MaskWatch) -> Effective:
         thread_masks=masks.describe(),
         software=bool(settings.details.get("software")),
         fallbacks=settings.fallbacks,
-        details=dict(settings.details),
+        details={key: _scalar(value) for key, value in settings.details.items()},
     )
+
+
+def _scalar(value: object) -> records.Scalar:
+    """An added engine may give anything, and a result file that held a list could not be read again."""
+    value = value.item() if isinstance(value, np.generic) else value
+    return value if isinstance(value, records.Scalar) else str(value)
 
 
 def _require_as_asked(asked: Request, got: Settings) -> None:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from netlap.measure.engines import peer
 from netlap.measure.expected import Array
 from netlap.measure.job import Request, Workload
-from netlap_engine import Settings
+from netlap_engine import Settings, UnsupportedError
 from netlap_engine.internal import affinity
 
 _ERRORS_ONLY = 3
@@ -35,6 +35,8 @@ class OnnxRuntimeEngine(peer.Peer):
     def convert(self, workload: Workload, precision: str, folder: Path) -> None:
         why = "its CPU provider would compute a float model's convolutions in fp32"
         self.require_precision(workload, precision, ["fp32", "int8"], why)
+        if peer.is_onnx(workload):
+            _require_sizes_of_the_file(workload)
         source = peer.write_onnx(workload, folder)
         if precision == "int8":
             if not workload.quantized:
@@ -100,12 +102,24 @@ class OnnxRuntimeEngine(peer.Peer):
         return options
 
 
+def _require_sizes_of_the_file(workload: Workload) -> None:
+    """The other engines can replace an extent that the file fixes."""
+    import onnx
+
+    for port in onnx.load(workload.path, load_external_data=False).graph.input:
+        axes, asked = port.type.tensor_type.shape.dim, workload.input_shapes.get(port.name, ())
+        if any(0 < axis.dim_value != extent for axis, extent in zip(axes, asked, strict=False)):
+            fixed = "x".join(str(axis.dim_value or axis.dim_param or "?") for axis in axes)
+            raise UnsupportedError(
+                f"the file fixes the input {port.name!r} as {fixed}, and ONNX Runtime keeps to that; "
+                "`netlap convert --size` writes the model at another size"
+            )
+
+
 def _model_file(workload: Workload, precision: str, folder: Path) -> Path:
-    return (
-        folder / _QUANTIZED
-        if precision == "int8" and not workload.quantized
-        else peer.onnx_file(workload, folder)
-    )
+    if precision == "int8" and not workload.quantized:
+        return folder / _QUANTIZED
+    return peer.onnx_file(workload, folder)
 
 
 def _quantize(source: Path, target: Path, inputs: Mapping[str, Array]) -> None:
@@ -113,7 +127,7 @@ def _quantize(source: Path, target: Path, inputs: Mapping[str, Array]) -> None:
     from onnxruntime import quantization
     from onnxruntime.quantization.registry import QDQRegistry, QLinearOpsRegistry
 
-    samples = iter([dict(inputs)])
+    samples, types = iter([dict(inputs)]), quantization.QuantType
     prepared = target.with_name("prepared.onnx")
     quantization.quant_pre_process(source, prepared, skip_symbolic_shape=True)
     quantization.quantize_static(
@@ -125,9 +139,7 @@ def _quantize(source: Path, target: Path, inputs: Mapping[str, Array]) -> None:
         op_types_to_quantize=sorted({*QDQRegistry, *QLinearOpsRegistry} - {"Softmax"}),
         per_channel=True,
         reduce_range=peer.int8_sums_saturate(),
-        activation_type=quantization.QuantType.QUInt8
-        if peer.cpu_has("sse2")
-        else quantization.QuantType.QInt8,
-        weight_type=quantization.QuantType.QInt8,
+        activation_type=types.QUInt8 if peer.cpu_has("sse2") else types.QInt8,
+        weight_type=types.QInt8,
     )
     prepared.unlink()
