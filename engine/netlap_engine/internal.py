@@ -13,8 +13,8 @@ from netlap_engine.graph import Node, format_shape
 from netlap_engine.passes import simplify
 from netlap_engine.passes.quantize import is_quantized
 from netlap_engine.synthetic import make_input
-from netlap_engine.topology import Topology, read_topology
-from netlap_engine.topology.cgroups import cgroup_folders
+from netlap_engine.topology import Topology, files, read_topology
+from netlap_engine.topology.cgroups import read_throttled_periods
 from netlap_engine.topology.free_memory import available_memory
 from netlap_engine.topology.machine import parse_mask
 
@@ -26,8 +26,8 @@ __all__ = [
     "affinity",
     "available_memory",
     "cache",
-    "cgroup_folders",
     "check_destination",
+    "files",
     "format_cpus",
     "format_shape",
     "is_gpu",
@@ -38,6 +38,7 @@ __all__ = [
     "new_files",
     "parse_cpus",
     "parse_mask",
+    "read_throttled_periods",
     "read_topology",
     "refuse_existing",
     "simplify",

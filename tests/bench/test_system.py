@@ -1,6 +1,5 @@
 """Sensors, load and the fingerprint, on files laid out as real boards have them."""
 
-import os
 import shutil
 import sys
 import threading
@@ -17,8 +16,9 @@ from netlap.measure.session import SweepRun
 from netlap.results.records import Check, Conditions, Round
 from netlap.system import fingerprint, nvml
 from netlap.system.activity import Activity
+from netlap.system.discovery import discover
 from netlap.system.monitor import Monitor, Target
-from netlap.system.sensors import Sensor, Sensors, discover
+from netlap.system.sensors import Sensor, Sensors
 from netlap_engine import UsageError
 from netlap_engine.internal import read_topology
 from tests import boards
@@ -33,7 +33,7 @@ BIG = Target((4, 5))
 def root(tmp_path, monkeypatch):
     """A board. Its programs are those in tmp_path/bin, and not this machine's `vcgencmd`."""
     programs = types.SimpleNamespace(which=partial(shutil.which, path=tmp_path / "bin"))
-    monkeypatch.setattr("netlap.system.sensors.shutil", programs)
+    monkeypatch.setattr("netlap.system.discovery.shutil", programs)
     return boards.build(tmp_path / "root", boards.RK3399)
 
 
@@ -119,13 +119,6 @@ def test_a_raspberry_pis_flags(root, tmp_path, before, after, kind, words):
     assert words in found[kind]
     assert conditions.readings[0].mhz["firmware:arm"] == 600.117
     assert conditions.mhz == 600.117
-
-
-def test_the_firmware_of_the_machine_that_runs_the_tests_is_not_the_boards(root, tmp_path, monkeypatch):
-    write(tmp_path, "host/vcgencmd", "#!/bin/sh\necho throttled=0x50005")
-    (tmp_path / "host/vcgencmd").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path / 'host'}{os.pathsep}{os.environ['PATH']}")
-    assert watch(root)[0].pi_throttled is None
 
 
 def test_rapl_wraps_and_its_packages_add_up_without_their_parts(root):

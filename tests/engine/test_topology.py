@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from netlap_engine import affinity
-from netlap_engine.cpulist import parse_cpus
+from netlap_engine.cpulist import format_cpus, parse_cpus
 from netlap_engine.errors import UsageError
-from netlap_engine.topology import Caches, Cpu, format_cpus, read_topology
+from netlap_engine.topology import Caches, read_topology
+from netlap_engine.topology.machine import Cpu
 from tests import boards
 from tests.boards import (
     A53,
@@ -102,7 +103,7 @@ def test_unusual_machines_get_their_tiers(read, board, prime, big, little):
 
 
 def test_a_cpu_record_holds_what_sysfs_says(rk3399):
-    assert rk3399.cpu(5) == Cpu(5, "big", 5, (5,), "Cortex-A72", 1800, 1024, 32 * KIB, 1024 * KIB, None, 2)
+    assert rk3399.cpu(5) == Cpu(5, "big", 5, "Cortex-A72", 1800, 1024, 32 * KIB, 1024 * KIB, None, 2)
 
 
 def test_core_types_come_from_cpuinfo_when_sysfs_lacks_midr(tmp_path):
@@ -114,7 +115,7 @@ def test_core_types_come_from_cpuinfo_when_sysfs_lacks_midr(tmp_path):
 
 def test_smt_siblings_come_after_every_physical_core(read):
     topology = read(HYBRID_INTEL)
-    assert (topology.cpu(9).core, topology.cpu(9).siblings) == (8, (8, 9))
+    assert topology.cpu(9).core == 8
     assert topology.fastest_first() == (8, 10, 0, 2, 4, 6, *range(12, 22), 9, 11, 1, 3, 5, 7)
     assert topology.fastest_first([12, 3, 1, 0]) == (0, 3, 12, 1)
     assert topology.default_threads([0, 1, 3]) == 2
@@ -286,7 +287,7 @@ def test_unreadable_values_are_unknown(tmp_path, junk):
         if file.is_file() and file.name != "online":
             file.write_bytes(junk)
     topology = read_topology(root)
-    assert topology.cpus == tuple(Cpu(index, "big", index, (index,)) for index in range(4))
+    assert topology.cpus == tuple(Cpu(index, "big", index) for index in range(4))
     assert topology.quota is None
 
 

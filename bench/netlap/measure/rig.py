@@ -18,10 +18,12 @@ from netlap.measure.planned import Planned
 from netlap.measure.preparation import Preparation, scratch_folder, subject_for
 from netlap.results import records
 from netlap.results.records import Advice, Peaks, Round
-from netlap.system import files, nvml
+from netlap.system import nvml
+from netlap.system.discovery import discover
 from netlap.system.monitor import Monitor, Target, temperature
-from netlap.system.sensors import Sensors, discover
+from netlap.system.sensors import Sensors
 from netlap_engine import UsageError
+from netlap_engine.internal import files
 
 _WITHOUT_SHADER_CACHES = {"MESA_SHADER_CACHE_DISABLE": "true", "__GL_SHADER_DISK_CACHE": "0"}
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from netlap.system import files
-from netlap_engine.internal import cgroup_folders
+from netlap_engine.internal import files, read_throttled_periods
 
 # The kernel counts in ticks of 10 ms, so that shorter spans give shares that mean little.
 _SHORTEST_SPAN_S = 0.25
+_CPU_LINE = re.compile(r"^cpu([0-9]+)((?: [0-9]+){8})", re.MULTILINE)
 
 
 class Shares(NamedTuple):
@@ -33,15 +33,12 @@ class Activity:
     @classmethod
     def read(cls, root: Path = files.ROOT) -> "Activity":
         busy, stolen = {}, {}
-        for cpu, line in re.findall(r"^cpu([0-9]+)((?: [0-9]+){8})", files.text(root / "proc/stat"), re.M):
-            tick = 1 / os.sysconf("SC_CLK_TCK")
-            user, nice, system, _, _, hard, soft, steal = map(int, line.split())
-            busy[int(cpu)] = (user + nice + system + hard + soft) * tick
+        for cpu, line in _CPU_LINE.findall(files.read_text(root / "proc/stat")):
+            tick = 1 / os.sysconf("SC_CLK_TCK")  # only Linux gets here; Windows has no sysconf
+            user, nice, system, _idle, _iowait, irq, softirq, steal = map(int, line.split())
+            busy[int(cpu)] = (user + nice + system + irq + softirq) * tick
             stolen[int(cpu)] = steal * tick
-        folders = [*cgroup_folders(root, ""), *cgroup_folders(root, "cpu")]
-        counts = [files.counter(folder / "cpu.stat", "nr_throttled") for folder in folders]
-        known = [count for count in counts if count is not None]
-        return cls(time.monotonic(), busy, stolen, sum(known) if known else None)
+        return cls(time.monotonic(), busy, stolen, read_throttled_periods(root))
 
     def shares_since(self, start: "Activity", cpus: Collection[int] | None, own_cpu_s: float) -> Shares:
         """`own_cpu_s` is the worker's own part of the time on `cpus`, where None means all."""

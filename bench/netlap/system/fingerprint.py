@@ -17,31 +17,27 @@ from typing import Any
 import psutil
 
 import netlap_engine
-from netlap.system import files
-from netlap_engine.internal import Topology, affinity, format_cpus
+from netlap_engine.internal import Topology, affinity, files, format_cpus
 
+_CLUSTER_KEYS = ("tier", "core_type", "max_mhz", "l1d", "l2", "l3")
 _FAMILIES = {"x86": ("x86", "amd64", "i386", "i686"), "arm": ("aarch64", "arm")}
 
 
 def machine(topology: Topology, root: Path = files.ROOT) -> dict[str, Any]:
     """Only what stays the same from run to run; temperatures and clocks are each round's conditions."""
-    clusters = defaultdict(list)
-    for cpu in topology.cpus:
-        clusters[cpu.tier, cpu.core_type, cpu.max_mhz, cpu.l1d, cpu.l2, cpu.l3].append(cpu.index)
-    keys = ("tier", "core_type", "max_mhz", "l1d", "l2", "l3")
-    name = re.search(r"^model name\s*:\s*(.+)", files.text(root / "proc/cpuinfo"), re.MULTILINE)
+
+    def read(path: str) -> str:
+        return files.read_text(root / path)
+
+    name = re.search(r"^model name\s*:\s*(.+)", read("proc/cpuinfo"), re.MULTILINE)
     core_types = " + ".join(dict.fromkeys(cpu.core_type for cpu in topology.cpus if cpu.core_type))
-    system = re.search(r'^PRETTY_NAME="?([^"\n]+)', files.text(root / "etc/os-release"), re.MULTILINE)
-    identity = files.text(root / "etc/machine-id")
-    board = files.text(root / "proc/device-tree/model") or files.text(root / "sys/class/dmi/id/product_name")
+    system = re.search(r'^PRETTY_NAME="?([^"\n]+)', read("etc/os-release"), re.MULTILINE)
+    identity = read("etc/machine-id")
     return {
         "id": hashlib.sha256(f"netlap {identity}".encode()).hexdigest()[:16] if identity else None,
-        "board": board or None,
+        "board": read("proc/device-tree/model") or read("sys/class/dmi/id/product_name") or None,
         "cpu": name[1] if name else core_types or platform.processor() or None,
-        "clusters": [
-            {"cpus": format_cpus(cpus), **dict(zip(keys, kind, strict=True))}
-            for kind, cpus in clusters.items()
-        ],
+        "clusters": _clusters(topology),
         "allowed_cpus": format_cpus(topology.allowed),
         "cpu_quota": topology.quota,
         "memory_bytes": psutil.virtual_memory().total,
@@ -50,18 +46,28 @@ def machine(topology: Topology, root: Path = files.ROOT) -> dict[str, Any]:
         "page_bytes": mmap.PAGESIZE,
         "os": system[1] if system else platform.system(),
         "kernel": platform.release(),
-        "power_mode": files.text(root / "var/lib/nvpmodel/status") or None,
+        "power_mode": read("var/lib/nvpmodel/status") or None,
         "emulated": is_emulated(platform.machine(), root),
     }
 
 
+def _clusters(topology: Topology) -> list[dict[str, Any]]:
+    members = defaultdict(list)
+    for cpu in topology.cpus:
+        members[tuple(getattr(cpu, key) for key in _CLUSTER_KEYS)].append(cpu.index)
+    return [
+        {"cpus": format_cpus(cpus), **dict(zip(_CLUSTER_KEYS, kind, strict=True))}
+        for kind, cpus in members.items()
+    ]
+
+
 def is_emulated(architecture: str, root: Path = files.ROOT) -> bool:
     """Whether this process's instructions are translated, as by qemu-user or Rosetta."""
-    cpuinfo = files.text(root / "proc/cpuinfo")
-    kernel = files.text(root / "proc/sys/kernel/arch") or ("x86" if "vendor_id" in cpuinfo else architecture)
+    cpuinfo = files.read_text(root / "proc/cpuinfo")
     if "QEMU_CPU" in os.environ or "QEMU TCG" in cpuinfo or "VirtualApple" in cpuinfo:
         return True
-    return _family(kernel) != _family(architecture)
+    guess = "x86" if "vendor_id" in cpuinfo else architecture  # for a kernel too old to name its own
+    return _family(files.read_text(root / "proc/sys/kernel/arch") or guess) != _family(architecture)
 
 
 def caveats() -> list[str]:

@@ -3,14 +3,14 @@
 import sys
 from pathlib import Path
 
-from netlap.system import files
+from netlap_engine.internal import files
 
 
 def peak() -> int:
     """This process's largest resident size in bytes."""
     # getrusage would do on Linux too, but there it starts from the parent's peak.
-    if (kibibytes := files.counter(Path("/proc/self/status"), "VmHWM")) is not None:
-        return 1024 * kibibytes
+    if (size := files.read_kibibytes(Path("/proc/self/status"), "VmHWM")) is not None:
+        return size
     if sys.platform == "win32":
         import psutil
 
@@ -20,6 +20,6 @@ def peak() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def kills(root: Path = files.ROOT) -> int | None:
+def kills() -> int | None:
     """How many processes the kernel has killed for memory since it started."""
-    return files.counter(root / "proc/vmstat", "oom_kill")
+    return files.read_counter(Path("/proc/vmstat"), "oom_kill")

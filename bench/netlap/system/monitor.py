@@ -1,6 +1,9 @@
 """Watching the machine through one round, from outside the worker."""
 
+import functools
 import itertools
+import math
+import operator
 import time
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
@@ -8,14 +11,17 @@ from pathlib import Path
 from statistics import median
 
 from netlap.results.records import Conditions, Reading
-from netlap.system import files
 from netlap.system.activity import Activity
-from netlap.system.sensors import Kind, Sensor, Sensors, Values, governors
+from netlap.system.discovery import governors
+from netlap.system.sensors import Kind, Sensor, Sensors, Values
+from netlap_engine.internal import files
 
 _PERIOD_S = 1.0
 _POWER_PERIOD_S = 0.25  # power has to be integrated; an energy counter does that itself
 _COSTLY_PERIOD_S = 5.0
+_NEARLY = 0.9  # of a period: a poll that comes a little early must not wait for the next
 _MOST_READINGS = 2000
+_PI_SINCE_BOOT = 16  # how far above a Pi's flag for the present lies its twin for the time since boot
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,7 @@ class Monitor:
 
     def poll(self) -> None:
         now = self._clock()
-        if now - self._history[-1][0] >= 0.9 * self.period_s:
+        if now - self._history[-1][0] >= _NEARLY * self.period_s:
             self._read(costly=now - self._costly_at >= _COSTLY_PERIOD_S)
 
     def finish(self, runs: int, own_cpu_s: float, warmup_s: float) -> Conditions:
@@ -122,9 +128,6 @@ class Monitor:
         if costly:
             self._costly_at = self._history[-1][0]
 
-    def _of_kind(self, kind: Kind) -> list[Sensor]:
-        return [sensor for sensor in self._sensors.all if sensor.kind == kind]
-
     def _series(self, sensor: Sensor) -> list[tuple[float, float]]:
         return [(at, value) for at, values in self._history if (value := values.get(sensor)) is not None]
 
@@ -132,7 +135,7 @@ class Monitor:
         def named(values: Values, kind: Kind) -> dict[str, float | None]:
             return {s.name: value and round(value, 3) for s, value in values.items() if s.kind == kind}
 
-        step = -(-len(self._history) // _MOST_READINGS)
+        step = math.ceil(len(self._history) / _MOST_READINGS)
         readings = [
             Reading(
                 round(at - origin, 3), named(values, "celsius"), named(values, "mhz"), named(values, "watts")
@@ -162,13 +165,13 @@ class Monitor:
         return board[:1] or [sensor.name for sensor in counters or own]
 
     def _pi_flags(self) -> int | None:
-        seen = [int(value) for sensor in self._of_kind("pi_flags") for _, value in self._series(sensor)]
+        sensors = (sensor for sensor in self._sensors.all if sensor.kind == "pi_flags")
+        seen = [int(value) for sensor in sensors for _, value in self._series(sensor)]
         if not seen:
             return None
-        flags = 0
-        for value in seen:
-            flags |= value
-        return flags | (flags & ~seen[0]) >> 16  # a "since boot" bit that came on did so between two readings
+        flags = functools.reduce(operator.or_, seen)
+        between_readings = (flags & ~seen[0]) >> _PI_SINCE_BOOT
+        return flags | between_readings
 
     def _throttle_events(self) -> int | None:
         counts = []

@@ -1,29 +1,32 @@
 """The sensors of NVIDIA's desktop and server GPUs."""
 
-from collections.abc import Iterator
+import contextlib
+import threading
 
-from netlap.system.sensors import Sensor, Sensors
+from netlap.system.sensors import Sensor
 
 _START_PATIENCE_S = 10.0  # a driver that is not kept loaded takes seconds
 
 
 def discover() -> list[Sensor]:
-    """Nothing where there is no driver. On a Jetson NVML starts, and then every reading is None."""
+    """Nothing where there is no driver, or it hangs. On a Jetson NVML starts, and every reading is None."""
     found: list[Sensor] = []
 
     def search() -> None:
-        found.extend(list(_sensors()))
+        with contextlib.suppress(Exception):  # the library and the driver fail in every way
+            found.extend(_sensors())
 
-    Sensors([Sensor("joules", "nvml", search)], _START_PATIENCE_S).read()
+    thread = threading.Thread(target=search, daemon=True)
+    thread.start()
+    thread.join(_START_PATIENCE_S)
     return list(found)
 
 
-def _sensors() -> Iterator[Sensor]:
+def _sensors() -> list[Sensor]:
     import pynvml
 
     pynvml.nvmlInit()
-    for index in range(pynvml.nvmlDeviceGetCount()):
-        yield from _of_gpu(index)
+    return [sensor for index in range(pynvml.nvmlDeviceGetCount()) for sensor in _of_gpu(index)]
 
 
 def _of_gpu(index: int) -> list[Sensor]:

@@ -1,5 +1,6 @@
 """What is known of a machine's CPUs, and the choices that follow from it."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
@@ -31,8 +32,6 @@ class Cpu:
     tier: Tier = "big"
     core: int = 0
     """The physical core, named by its lowest CPU: unlike sysfs's core_id, unique across clusters."""
-    siblings: tuple[int, ...] = ()
-    """The online CPUs of that core, this one included."""
     core_type: str | None = None
     """Such as "Cortex-A72" or "E-core"."""
     max_mhz: int | None = None
@@ -90,11 +89,11 @@ class Topology:
 
         Every physical core gets one thread, fastest core first, before any gets a second.
         """
-        records = sorted(self._records(cpus), key=_slowness)
-        threads_on_core: dict[int, int] = {}
-        turn = {}
-        for cpu in records:
-            turn[cpu.index] = threads_on_core[cpu.core] = threads_on_core.get(cpu.core, 0) + 1
+        threads_on_core: Counter[int] = Counter()
+        turn = {}  # by CPU: how many of its core's come before it
+        for cpu in sorted(self._records(cpus), key=_slowness):
+            turn[cpu.index] = threads_on_core[cpu.core]
+            threads_on_core[cpu.core] += 1
         return tuple(sorted(turn, key=turn.__getitem__))
 
     def default_threads(self, cpus: Iterable[int] | None = None) -> int:

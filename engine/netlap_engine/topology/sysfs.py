@@ -10,12 +10,9 @@ from netlap_engine.cpulist import format_cpus
 from netlap_engine.errors import UsageError
 from netlap_engine.topology import cgroups
 from netlap_engine.topology.core_types import E_CORE, P_CORE, arm_core_name
-from netlap_engine.topology.files import read_cpus, read_positive, read_text
+from netlap_engine.topology.files import CPU_FOLDER, ROOT, read_cpus, read_positive, read_text
 from netlap_engine.topology.machine import Cpu, Topology
 from netlap_engine.topology.tiers import assign_tiers
-
-_CPU_FOLDER = "sys/devices/system/cpu"
-_THIS_MACHINE = Path("/")
 
 
 class _Cache(NamedTuple):
@@ -23,18 +20,18 @@ class _Cache(NamedTuple):
     cpus: tuple[int, ...] = ()
 
 
-def read_topology(root: Path = _THIS_MACHINE, allowed: Iterable[int] | None = None) -> Topology:
+def read_topology(root: Path = ROOT, allowed: Iterable[int] | None = None) -> Topology:
     """Read the machine whose /sys and /proc lie under `root`. Nothing is remembered between calls.
 
     `allowed` stands in for the calling thread's affinity, which applies only to the real root. Offline
     CPUs and those outside the cpuset are taken out of it, as the kernel would.
     """
-    online = set(read_cpus(root / _CPU_FOLDER / "online"))
+    online = set(read_cpus(root / CPU_FOLDER / "online"))
     own = affinity.current()
-    if root == _THIS_MACHINE or not online:
+    if root == ROOT or not online:
         online.update(own)  # LXCFS shows a container renumbered CPUs, while affinity has the true numbers
     if allowed is None:
-        allowed = own if root == _THIS_MACHINE else online
+        allowed = own if root == ROOT else online
 
     wanted = set(allowed)
     usable = online.intersection(cgroups.read_cpuset(root)) or online
@@ -44,37 +41,37 @@ def read_topology(root: Path = _THIS_MACHINE, allowed: Iterable[int] | None = No
             f"only {format_cpus(usable)} are online and inside the cpuset"
         )
 
-    siblings = {index: _read_siblings(root, index, online) for index in sorted(online)}
+    cores = {index: _read_core(root, index, online) for index in sorted(online)}
     core_types = _read_core_types(root, online)
-    cpus = [_read_cpu(root, index, siblings, core_types.get(index)) for index in siblings]
+    cpus = [_read_cpu(root, index, cores, core_types.get(index)) for index in cores]
     return Topology(assign_tiers(cpus), tuple(sorted(wanted & usable)), cgroups.read_quota(root))
 
 
 def _folder(root: Path, index: int) -> Path:
-    return root / _CPU_FOLDER / f"cpu{index}"
+    return root / CPU_FOLDER / f"cpu{index}"
 
 
-def _read_siblings(root: Path, index: int, online: set[int]) -> tuple[int, ...]:
+def _read_core(root: Path, index: int, online: set[int]) -> int:
+    """The lowest online CPU of its physical core."""
     listed = read_cpus(_folder(root, index) / "topology/thread_siblings_list")
-    return tuple(sorted(online.intersection(listed) | {index}))
+    return min(online.intersection(listed) | {index})
 
 
-def _read_cpu(root: Path, index: int, siblings: Mapping[int, tuple[int, ...]], core_type: str | None) -> Cpu:
+def _read_cpu(root: Path, index: int, cores: Mapping[int, int], core_type: str | None) -> Cpu:
     folder = _folder(root, index)
     max_khz = read_positive(folder / "cpufreq/cpuinfo_max_freq")
     caches = _read_caches(folder)
     l1d, l2, l3 = (caches.get(level, _Cache()) for level in (1, 2, 3))
     return Cpu(
         index=index,
-        core=siblings[index][0],
-        siblings=siblings[index],
+        core=cores[index],
         core_type=core_type,
         max_mhz=round(max_khz / 1000) if max_khz else None,
         capacity=read_positive(folder / "cpu_capacity"),
         l1d=l1d.size,
         l2=l2.size,
         l3=l3.size,
-        l2_cores=len({siblings[cpu][0] for cpu in (index, *l2.cpus) if cpu in siblings}),
+        l2_cores=len({cores[cpu] for cpu in (index, *l2.cpus) if cpu in cores}),
     )
 
 
