@@ -14,6 +14,7 @@ from netlap_engine.backends.vulkan.plan.lower import HAVE_SHADERS
 from netlap_engine.formats.darknet import activations, cfg, forks
 from netlap_engine.formats.darknet import layers as darknet_layers
 from netlap_engine.formats.ncnn import layers as ncnn_layers
+from netlap_engine.formats.ncnn.param import IDS
 from netlap_engine.formats.onnx.reading import operators  # noqa: F401 - fills the registry
 from netlap_engine.formats.onnx.reading.registry import FOLDED, TRANSLATED, Operator
 from netlap_engine.graph import Op
@@ -75,7 +76,7 @@ def darknet() -> list[str]:
 
 def ncnn() -> list[str]:
     def facts(layer: ncnn_layers.LayerType) -> tuple[str, ...]:
-        ids = [number for number in range(32) if number in layer.ids]
+        ids = [number for number in IDS if number in layer.ids]
         quantised = layer.int8_id in ids
         return format_runs(ids), "yes" * quantised
 
@@ -106,7 +107,7 @@ def onnx() -> list[str]:
     return [
         "## ONNX",
         paragraph(
-            "Any other attribute is refused, as is any other value where some are listed. "
+            "Any other attribute must have its default. Where values are listed, others are refused. "
             "[ONNX models](onnx.md#operators) has the restrictions on inputs."
         ),
         alike_together(

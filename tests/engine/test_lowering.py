@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from netlap_engine import ModelError, ops
 from netlap_engine.formats import lowering
+from netlap_engine.formats.deconvolution import deconvolve
 from netlap_engine.weights import Stored, Unset
 from tests.engine.graphs import Sketch, assert_close, reference_outputs, signed_inputs
 
@@ -52,7 +53,7 @@ def test_a_deconvolution_matches_its_definition(window, size, groups, output_pad
     assume(scattered(np.zeros((4, *size)), weight, window, groups, output_padding).size)
     graph, x, got = lowered(
         (4, *size),
-        lambda g, x: lowering.deconvolution(
+        lambda g, x: deconvolve(
             g, x, Stored(weight), Stored(bias), window, groups=groups, output_padding=output_padding
         ),
     )
@@ -65,7 +66,7 @@ def test_the_usual_deconvolution_multiplies_by_no_zeros_and_takes_synthetic_weig
     window, relu = ops.Window((4, 4), (2, 2), (1, 1, 1, 1)), ops.Activation("relu")
     graph, _, got = lowered(
         (1, 6, 5, 7),
-        lambda g, x: lowering.deconvolution(g, x, Unset((3, 6, 4, 4)), Unset((3,)), window, activation=relu),
+        lambda g, x: deconvolve(g, x, Unset((3, 6, 4, 4)), Unset((3,)), window, activation=relu),
     )
     assert graph.nodes[0].weights["weight"].size == 3 * 6 * 4 * 4
     assert got.shape == (1, 3, 10, 14)
@@ -82,7 +83,7 @@ def test_the_usual_deconvolution_multiplies_by_no_zeros_and_takes_synthetic_weig
 )
 def test_an_impossible_deconvolution_is_refused(window, message):
     with pytest.raises(ModelError, match=message):
-        lowered((2, 3, 3), lambda g, x: lowering.deconvolution(g, x, Unset((2, 2, 2, 2)), None, window))
+        lowered((2, 3, 3), lambda g, x: deconvolve(g, x, Unset((2, 2, 2, 2)), None, window))
 
 
 @pytest.mark.parametrize("mode", ["edge", "reflect", "wrap"])

@@ -1,20 +1,19 @@
 """Layers that several formats have, built from the operators that every back end has kernels for.
 
-Each function appends nodes to `graph` and returns the tensor that holds the result.
+A function that takes `graph` appends nodes to it, and returns the tensor that holds the result.
 """
 
 import functools
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
 from netlap_engine import ops
 from netlap_engine.graph import GraphBuilder
-from netlap_engine.ops.checks import image, require, require_weights
+from netlap_engine.ops.checks import image, require
 from netlap_engine.ops.reduction import LOWEST
 from netlap_engine.ops.window import MAX_EXTENT
-from netlap_engine.rounding import ceil_div
 from netlap_engine.weights import Array, Computed, Shape, Stored, Unset, Weight
 
 MAX_NEIGHBOURS = 1024  # that a local response normalisation sums: each becomes two nodes
@@ -25,6 +24,11 @@ def filled(count: int, value: float) -> Weight:
     return Stored(np.broadcast_to(np.float32(value), count), ("filled", count, value))
 
 
+def derived(weight: Weight, shape: Shape, label: Hashable, function: Callable[[Array], Array]) -> Weight:
+    """A rearranged weight. One without values stays so, to be given synthetic ones."""
+    return Unset(shape) if isinstance(weight, Unset) else Computed(shape, label, function, weight)
+
+
 def reshape(graph: GraphBuilder, x: str, shape: Shape) -> str:
     return x if graph.shape(x) == shape else graph.add(ops.Reshape(shape), x)
 
@@ -32,6 +36,30 @@ def reshape(graph: GraphBuilder, x: str, shape: Shape) -> str:
 def cut(graph: GraphBuilder, x: str, axis: int, kept: range) -> str:
     shape = graph.shape(x)
     return x if kept == range(shape[axis]) else graph.add(ops.Slice.along(shape, axis, kept), x)
+
+
+def scaled(graph: GraphBuilder, x: str, factor: float, shift: float = 0.0) -> str:
+    return x if (factor, shift) == (1, 0) else graph.add(ops.Activation("affine", factor, shift), x)
+
+
+def combine(graph: GraphBuilder, kind: str, *terms: str) -> str:
+    """One or more tensors, joined from the left by a kind of `Binary`."""
+    return functools.reduce(lambda a, b: graph.add(ops.Binary(kind), a, b), terms)
+
+
+def swap_last_two(graph: GraphBuilder, x: str) -> str:
+    rank = len(graph.shape(x))
+    return graph.add(ops.Transpose((*range(rank - 2), rank - 1, rank - 2)), x)
+
+
+def mat_mul(graph: GraphBuilder, a: str, b: str, scalar: Shape = ()) -> str:
+    """As NumPy's: a vector is a row on the left and a column on the right. Two give the shape `scalar`."""
+    left, right = graph.shape(a), graph.shape(b)
+    a = reshape(graph, a, left if len(left) > 1 else (1, *left))
+    b = reshape(graph, b, right if len(right) > 1 else (*right, 1))
+    product = graph.add(ops.MatMul(), a, b)
+    kept = (*left[-2:-1], *(right[-1:] if len(right) > 1 else ()))  # a vector's added axis goes again
+    return reshape(graph, product, (*graph.shape(product)[:-2], *kept) or scalar)
 
 
 def depth_to_space(graph: GraphBuilder, x: str, block: tuple[int, int], *, blocks_first: bool = False) -> str:
@@ -112,103 +140,5 @@ def local_response_norm(
     pads = tuple(((size - 1) // 2, size // 2) if index == axis else (0, 0) for index in range(len(shape)))
     squares = graph.add(ops.Pad(pads), graph.add(ops.Binary("mul"), x, x))
     shifted = [cut(graph, squares, axis, range(first, first + shape[axis])) for first in range(size)]
-    total = functools.reduce(lambda a, b: graph.add(ops.Binary("add"), a, b), shifted)
-    norm = graph.add(ops.Activation("affine", alpha / size, bias), total)
+    norm = graph.add(ops.Activation("affine", alpha / size, bias), combine(graph, "add", *shifted))
     return graph.add(ops.Binary("mul"), x, graph.add(ops.Activation("power", -beta), norm))
-
-
-def deconvolution(
-    graph: GraphBuilder,
-    x: str,
-    weight: Weight,
-    bias: Weight | None,
-    window: ops.Window,
-    *,
-    groups: int = 1,
-    output_padding: tuple[int, int] = (0, 0),
-    activation: ops.Activation | None = None,
-) -> str:
-    """Input pixel i adds tap k of each filter to pixel `i * stride + k * dilation`. The window's pads then
-    trim that picture (negative ones extend it), and `output_padding` extends its bottom and right.
-
-    `weight` is (filters, channels / groups, kernel height, kernel width). The output pixels that have the
-    same place within a stride, a *phase*, meet the same taps; so each phase is an ordinary convolution, all
-    phases are one convolution with more filters, and `depth_to_space` interleaves them.
-    """
-    channels, *extents = image(graph.shape(x))
-    filters, phases = weight.shape[0], math.prod(window.stride)
-    require(
-        groups >= 1 and channels % groups == 0 and filters % groups == 0,
-        f"{groups} groups do not divide {channels} channels and {filters} filters",
-    )
-    given = {"weight": weight.shape} | ({} if bias is None else {"bias": bias.shape})
-    require_weights(given, weight=(filters, channels // groups, *window.kernel), bias=(filters,))
-    rows, columns = (_Axis.plan(window, axis, extents[axis], output_padding[axis]) for axis in (0, 1))
-
-    phased = _PhaseFilters(weight, rows, columns)
-    weights: dict[str, Weight] = {"weight": Unset(phased.shape) if isinstance(weight, Unset) else phased}
-    if isinstance(bias, Unset):
-        weights["bias"] = Unset((filters * phases,))
-    elif bias is not None:
-        weights["bias"] = Computed((filters * phases,), "repeat", lambda values: values.repeat(phases), bias)
-    pads = (rows.pads[0], columns.pads[0], rows.pads[1], columns.pads[1])
-    gather = ops.Window((rows.kernel, columns.kernel), (1, 1), pads, (rows.dilation, columns.dilation))
-    x = graph.add(ops.Conv(filters * phases, gather, groups), x, weights=weights)
-    if activation is not None:  # here it fuses with the convolution
-        x = graph.add(activation, x)
-    x = depth_to_space(graph, x, window.stride)
-    whole = tuple(map(range, graph.shape(x)))
-    kept = (*whole[:-2], rows.kept, columns.kept)
-    return x if kept == whole else graph.add(ops.Slice(kept), x)
-
-
-@dataclass(frozen=True)
-class _Axis:
-    """One direction of a deconvolution, as the convolution that computes its phases."""
-
-    stride: int
-    places: tuple[tuple[int, int], ...]  # for each tap: its phase, and its place in the new kernel
-    kernel: int
-    dilation: int
-    pads: tuple[int, int]
-    kept: range  # the wanted pixels, once the phases are interleaved
-
-    @classmethod
-    def plan(cls, window: ops.Window, axis: int, extent: int, output_padding: int) -> "_Axis":
-        taps, stride, dilation = window.kernel[axis], window.stride[axis], window.dilation[axis]
-        for name, value in (("size", taps), ("stride", stride), ("dilation", dilation)):
-            require(1 <= value <= MAX_EXTENT, f"{name} is {value}, not in 1..{MAX_EXTENT}")
-        start = window.pads[axis]
-        stop = (extent - 1) * stride + window.span[axis] - window.pads[axis + 2] + output_padding
-        require(start < stop, "the padding leaves nothing of the output")
-        delays, phases = zip(*(divmod(tap * dilation, stride) for tap in range(taps)), strict=True)
-        reach, spacing = delays[-1], math.gcd(*delays) or 1
-        places = tuple(
-            (phase, (reach - delay) // spacing) for phase, delay in zip(phases, delays, strict=True)
-        )
-        first, last = min(start // stride, reach), max((stop - 1) // stride, extent - 1)
-        kept = range(start - first * stride, stop - first * stride)
-        return cls(stride, places, reach // spacing + 1, spacing, (reach - first, last - extent + 1), kept)
-
-
-class _PhaseFilters(Weight):
-    """Row (filter, vertical phase, horizontal phase) holds the taps of that filter which that phase meets."""
-
-    def __init__(self, weight: Weight, rows: _Axis, columns: _Axis) -> None:
-        filters, depth = weight.shape[:2]
-        shape = (filters * rows.stride * columns.stride, depth, rows.kernel, columns.kernel)
-        super().__init__(
-            shape, ("phases", weight.key, rows.stride, rows.places, columns.stride, columns.places)
-        )
-        self._weight = weight
-        self._axes = rows, columns
-
-    def rows(self, start: int, stop: int) -> Array:
-        rows, columns = self._axes
-        phases = rows.stride * columns.stride
-        taps = self._weight.rows(start // phases, ceil_div(stop, phases))
-        spread = np.zeros((len(taps), rows.stride, columns.stride, *self.shape[1:]), np.float32)
-        for y, (phase_y, place_y) in enumerate(rows.places):
-            for x, (phase_x, place_x) in enumerate(columns.places):
-                spread[:, phase_y, phase_x, :, place_y, place_x] = taps[:, :, y, x]
-        return spread.reshape(-1, *self.shape[1:])[start % phases :][: stop - start]

@@ -1,10 +1,11 @@
-"""What every reader makes of a model file."""
+"""What every reader makes of a model file, and how it says where a fault lies."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from netlap_engine.errors import UsageError
+from netlap_engine.errors import ModelError, UnsupportedError, UsageError
 from netlap_engine.graph import Graph, format_shape
 from netlap_engine.weights import Shape
 
@@ -44,3 +45,12 @@ class Calibrated:
                     f"for {format_shape(shape)}, give those input_shapes to quantize"
                 )
         return self.graph
+
+
+@contextlib.contextmanager
+def blame(place: str) -> Iterator[None]:
+    """Errors about the model that arise in the block begin with `place`."""
+    try:
+        yield
+    except (ModelError, UnsupportedError) as error:
+        raise type(error)(f"{place}: {error}") from None

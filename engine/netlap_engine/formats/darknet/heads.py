@@ -4,6 +4,7 @@ import math
 
 from netlap_engine import ops
 from netlap_engine.errors import ModelError, UnsupportedError
+from netlap_engine.formats import lowering
 from netlap_engine.formats.darknet.context import Context
 
 MAX_ANCHORS = 10_000
@@ -63,14 +64,12 @@ def detection(layer: Context) -> str:
     classes, side = section.positive("classes", 1), section.positive("side", 7)
     head = ops.YoloV1Head(classes, side, section.positive("num", 1), bool(section.integer("sqrt", 0)))
     shape = (math.prod(graph.shape(layer.previous)), 1, 1)
-    head.infer([shape], {})
-    x = layer.previous
-    if graph.shape(x) != shape:
-        x = graph.add(ops.Reshape(shape), x)
+    head.infer([shape], {})  # a wrong size is told as such, before a slice fails on it
+    x = lowering.reshape(graph, layer.previous, shape)
     if section.integer("softmax", 0):
         count = side * side * classes
-        scores = graph.add(ops.Slice.along(shape, 0, range(count)), x)
+        scores = lowering.cut(graph, x, 0, range(count))
         scores = graph.add(ops.Softmax(1), graph.add(ops.Reshape((side * side, classes)), scores))
         scores = graph.add(ops.Reshape((count, 1, 1)), scores)
-        x = graph.add(ops.Concat(0), scores, graph.add(ops.Slice.along(shape, 0, range(count, shape[0])), x))
+        x = graph.add(ops.Concat(0), scores, lowering.cut(graph, x, 0, range(count, shape[0])))
     return graph.add(head, x)

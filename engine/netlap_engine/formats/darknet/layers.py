@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 from netlap_engine import ops
 from netlap_engine.errors import ModelError
+from netlap_engine.formats import lowering, padding
 from netlap_engine.formats.darknet import heads
 from netlap_engine.formats.darknet.activations import activate
 from netlap_engine.formats.darknet.cfg import Section
 from netlap_engine.formats.darknet.context import Context
 from netlap_engine.formats.darknet.forks import ALEXEYAB, PJREDDIE
 from netlap_engine.formats.darknet.shortcut import shortcut
-from netlap_engine.formats.lowering import MAX_NEIGHBOURS
 from netlap_engine.graph import Op, format_shape
 from netlap_engine.weights import Weight
 
@@ -94,8 +94,7 @@ def _pool(kind: str, layer: Context) -> str:
         layer.section.warn(
             "pad", f"like Darknet, we ignore pad in a pool; padding is {total}, over both sides"
         )
-    before, after = total // 2, total - total // 2
-    window = ops.Window((size, size), _strides(layer), (before, before, after, after))
+    window = padding.shared_out(ops.Window((size, size), _strides(layer)), (total, total), odd_before=False)
     return layer.graph.add(ops.Pool(kind, window), layer.previous)
 
 
@@ -114,10 +113,9 @@ def route(layer: Context) -> str:
         width, left = divmod(graph.shape(x)[0], groups)
         if left:
             raise ModelError(f"{groups} groups do not divide the {graph.shape(x)[0]} channels of {x}")
-        return graph.add(ops.Slice.along(graph.shape(x), 0, range(chosen * width, (chosen + 1) * width)), x)
+        return lowering.cut(graph, x, 0, range(chosen * width, (chosen + 1) * width))
 
-    if groups > 1:
-        parts = [group_of(part) for part in parts]
+    parts = [group_of(part) for part in parts]
     return graph.add(ops.Concat(0), *parts) if len(parts) > 1 else parts[0]
 
 
@@ -156,7 +154,7 @@ def upsample(layer: Context) -> str:
             ops.Pool("mean", ops.Window((-stride, -stride), (-stride, -stride))), layer.previous
         )
         scale *= stride**2
-    return x if scale == 1 else layer.graph.add(ops.Activation("affine", scale), x)
+    return lowering.scaled(layer.graph, x, scale)
 
 
 def crop(layer: Context) -> str:
@@ -165,9 +163,7 @@ def crop(layer: Context) -> str:
     top, left = (height - rows) // 2, (width - columns) // 2
     kept = (range(channels), range(top, top + rows), range(left, left + columns))
     x = layer.graph.add(ops.Slice(kept), layer.previous)
-    return (
-        x if layer.section.integer("noadjust", 0) else layer.graph.add(ops.Activation("affine", 2.0, -1.0), x)
-    )
+    return x if layer.section.integer("noadjust", 0) else lowering.scaled(layer.graph, x, 2.0, -1.0)
 
 
 def softmax(layer: Context) -> str:
@@ -178,8 +174,7 @@ def softmax(layer: Context) -> str:
         raise ModelError(f"{groups} groups do not divide {size} values")
     if abs(temperature) < 1e-30:
         raise ModelError("temperature is 0")
-    if temperature != 1:
-        x = graph.add(ops.Activation("affine", 1 / temperature), x)
+    x = lowering.scaled(graph, x, 1 / temperature)
     if groups == 1 and graph.shape(x) == (size, 1, 1):
         return graph.add(ops.Softmax(0), x)
     x = graph.add(ops.Softmax(1), graph.add(ops.Reshape((groups, size // groups)), x))
@@ -193,8 +188,8 @@ def normalization(layer: Context) -> str:
     """
     graph, section, x = layer.graph, layer.section, layer.previous
     size, channels = section.positive("size", 5), graph.shape(x)[0]
-    if size > MAX_NEIGHBOURS:
-        raise ModelError(f"size is {size}, over the limit of {MAX_NEIGHBOURS:,}")
+    if size > lowering.MAX_NEIGHBOURS:
+        raise ModelError(f"size is {size}, over the limit of {lowering.MAX_NEIGHBOURS:,}")
     if size // 2 >= channels:
         raise ModelError(f"size {size} is too large for {channels} channels")
     squares = graph.add(ops.Binary("mul"), x, x)
@@ -203,7 +198,7 @@ def normalization(layer: Context) -> str:
         graph.add(ops.Slice.along(graph.shape(padded), 0, range(first, first + channels)), padded)
         for first in range(size)
     ]
-    total = functools.reduce(lambda a, b: graph.add(ops.Binary("add"), a, b), shifted)
+    total = lowering.combine(graph, "add", *shifted)
     skipped = graph.add(ops.Slice.along(graph.shape(x), 0, range(size // 2, size // 2 + 1)), squares)
     total = graph.add(ops.Binary("sub"), total, skipped)
     norm = graph.add(

@@ -1,17 +1,18 @@
 """A cfg and its weights file as a graph."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from netlap_engine import ops
-from netlap_engine.errors import ModelError, UnsupportedError, UsageError, nearest
+from netlap_engine.errors import ModelError, UsageError, nearest
 from netlap_engine.formats import custom
 from netlap_engine.formats.darknet import cfg, forks
 from netlap_engine.formats.darknet.context import INPUT, Context, layer_name
 from netlap_engine.formats.darknet.custom import custom_layer
 from netlap_engine.formats.darknet.layers import HEADS, LAYERS
 from netlap_engine.formats.darknet.weights_file import Cursor, WeightsFile
+from netlap_engine.formats.source import blame
 from netlap_engine.graph import Graph, GraphBuilder, format_shape
 from netlap_engine.weights import Shape, Weight
 
@@ -83,9 +84,5 @@ def _input_shape(net: cfg.Section) -> Shape:
     return tuple(net.positive(key, 0) for key in keys)
 
 
-@contextlib.contextmanager
-def _blame(section: cfg.Section, label: str) -> Iterator[None]:
-    try:
-        yield
-    except (ModelError, UnsupportedError) as error:
-        raise type(error)(f"{section.where()}: {label}: {error}") from None
+def _blame(section: cfg.Section, label: str) -> contextlib.AbstractContextManager[None]:
+    return blame(f"{section.where()}: {label}")

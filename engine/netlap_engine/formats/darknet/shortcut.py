@@ -1,16 +1,15 @@
 """[shortcut], which adds tensors even when their shapes differ."""
 
-import functools
-
 import numpy as np
 
 from netlap_engine import ops
 from netlap_engine.errors import ModelError
+from netlap_engine.formats import lowering
 from netlap_engine.formats.darknet.activations import activate
 from netlap_engine.formats.darknet.context import Context
 from netlap_engine.formats.darknet.forks import PJREDDIE
 from netlap_engine.graph import GraphBuilder, format_shape
-from netlap_engine.weights import Array, Computed, Shape, Unset, Weight
+from netlap_engine.weights import Array, Computed, Shape, Weight
 
 
 def shortcut(layer: Context) -> str:
@@ -29,8 +28,7 @@ def shortcut(layer: Context) -> str:
                     f"{format_shape(shape)}; {PJREDDIE}'s can"
                 )
         terms = _weighted(layer, [layer.previous, *(aligned(graph, source, shape) for source in sources)])
-    total = functools.reduce(lambda a, b: graph.add(ops.Binary("add"), a, b), terms)
-    return activate(layer, total, "linear")
+    return activate(layer, lowering.combine(graph, "add", *terms), "linear")
 
 
 def _overlap(source: Shape, target: Shape) -> tuple[Shape, int, int]:
@@ -75,9 +73,7 @@ def _scaled_pair(layer: Context, source: str) -> list[str]:
         label = ("overlap", alpha, channels, rows, columns, spread)
         mask = graph.add(ops.Constant(shape), weights={"value": Computed(shape, label, factors)})
         previous = graph.add(ops.Binary("mul"), previous, mask)
-    if beta != 1:
-        source = graph.add(ops.Activation("affine", beta), source)
-    return [previous, aligned(graph, source, shape)]
+    return [previous, aligned(graph, lowering.scaled(graph, source, beta), shape)]
 
 
 def _weighted(layer: Context, terms: list[str]) -> list[str]:
@@ -93,14 +89,10 @@ def _weighted(layer: Context, terms: list[str]) -> list[str]:
     stored = layer.take((len(terms), widths[kind]))
 
     def factors(index: int) -> Weight:
-        if isinstance(stored, Unset):
-            return Unset((channels,))
-        return Computed(
-            (channels,),
-            ("shortcut", rule, index),
-            lambda values: np.broadcast_to(_normalised(values, rule)[index], channels),
-            stored,
-        )
+        def pick(values: Array) -> Array:
+            return np.broadcast_to(_normalised(values, rule)[index], channels)
+
+        return lowering.derived(stored, (channels,), ("shortcut", rule, index), pick)
 
     return [
         layer.graph.add(ops.Affine(), term, weights={"scale": factors(i)}) for i, term in enumerate(terms)

@@ -2,10 +2,7 @@
 
 import math
 import struct
-from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-
-import numpy as np
 
 from netlap_engine.errors import ModelError, UnsupportedError
 from netlap_engine.formats import lowering
@@ -14,7 +11,7 @@ from netlap_engine.formats.ncnn.weights_file import Cursor
 from netlap_engine.graph import GraphBuilder, format_shape
 from netlap_engine.ops import Grid
 from netlap_engine.ops.reduction import LOWEST
-from netlap_engine.weights import Array, Computed, Shape, Stored, Unset, Weight
+from netlap_engine.weights import Shape
 
 AUTOMATIC = -233  # ncnn's word for "work it out", "the rest" or "absent"
 _SMALLEST_FLOAT_BITS = 1 << 23  # below this, an integer's bits would be a denormal float
@@ -87,15 +84,6 @@ class Context:
         if isinstance(value, str):
             raise ModelError(f"parameter {key} must be a list of numbers")
         return value if isinstance(value, tuple) else (value,)
-
-
-def derived(weight: Weight, shape: Shape, label: Hashable, function: Callable[[Array], Array]) -> Weight:
-    """A rearranged weight. One without values stays so, to be given synthetic ones."""
-    return Unset(shape) if isinstance(weight, Unset) else Computed(shape, label, function, weight)
-
-
-def filled(value: float, count: int) -> Weight:
-    return Stored(np.broadcast_to(np.float32(value), count), ("filled", value, count))
 
 
 def _whole(key: int, value: object) -> int:

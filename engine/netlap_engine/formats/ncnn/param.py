@@ -13,7 +13,9 @@ from netlap_engine.formats.ncnn.type_indices import type_name
 MAGIC = 7767517
 BINARY_MAGIC = struct.pack("<i", MAGIC)
 MAX_LAYERS = 100_000
+MAX_RANK = 4  # of a blob
 ARRAY_KEY = -23300  # an array with id n has the key ARRAY_KEY - n
+IDS = range(32)  # of parameters
 SHAPE_HINTS, FEATURE_MASK = 30, 31  # the ids that any layer may have; neither changes what it computes
 
 _STRING_KEY = -23400
@@ -106,8 +108,8 @@ def _text_parameter(token: str) -> tuple[int, Value]:
         raise ValueError("expected ID=VALUE")
     counted = int(key) <= ARRAY_KEY
     number = ARRAY_KEY - int(key) if counted else int(key)
-    if not 0 <= number <= FEATURE_MASK:
-        raise ValueError(f"an id is in 0..{FEATURE_MASK}")
+    if number not in IDS:
+        raise ValueError(f"an id is in 0..{IDS[-1]}")
     if not counted and (text[0] == '"' or text[0].isalpha()):
         return number, text.strip('"')
     items = tuple(map(_text_number, text.removesuffix(",").split(",")))

@@ -1,9 +1,9 @@
 """A param and its weights as a graph."""
 
-import contextlib
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,10 +13,11 @@ from netlap_engine.formats import custom
 from netlap_engine.formats.files import MAX_TEXT_BYTES, map_file
 from netlap_engine.formats.ncnn import param
 from netlap_engine.formats.ncnn.context import Context
-from netlap_engine.formats.ncnn.layers import LAYERS
+from netlap_engine.formats.ncnn.layers import layer_type
 from netlap_engine.formats.ncnn.layers.products import INT8, follow_requantised
 from netlap_engine.formats.ncnn.param import Entry
 from netlap_engine.formats.ncnn.weights_file import Cursor, WeightsFile
+from netlap_engine.formats.source import blame
 from netlap_engine.graph import Graph, GraphBuilder, format_shape
 from netlap_engine.weights import Shape
 
@@ -53,7 +54,7 @@ class NcnnSource:
                     f"{self._name} does not state the shape of its input {name!r}; "
                     "give it with --size, or input_shapes in Python"
                 )
-            if not 1 <= len(shape) <= 4 or min(shape) < 1:
+            if not 1 <= len(shape) <= param.MAX_RANK or min(shape) < 1:
                 raise UsageError(f"an ncnn input has one to four positive sizes, not {format_shape(shape)}")
         return self._as_written if self._as_written and shapes == self._declared else self._build(shapes)
 
@@ -98,29 +99,17 @@ def _with_distinct_names(entries: list[Entry]) -> list[Entry]:
 
 
 def _translate(layer: Context) -> None:
-    graph, entry = layer.graph, layer.entry
+    graph, entry, kind = layer.graph, layer.entry, layer_type(layer.entry.type)
     for name in entry.inputs:
-        graph.shape(name)
-    follow_requantised(layer, _is_int8(entry))
+        graph.shape(name)  # raises unless an earlier layer makes it
+    follow_requantised(layer, is_int8=kind.int8_id == INT8 and bool(entry.values.get(INT8)))
     graph.begin_layer(entry.name, entry.type, entry.outputs)
-    results = _custom(layer) if custom.is_registered(entry.type) else LAYERS[entry.type].translate(layer)
+    results = kind.translate(layer)
     for name, result in zip(entry.outputs, [results] if isinstance(results, str) else results, strict=True):
         if result in entry.inputs:
             graph.add(ops.Identity(), result, name=name)
         else:
             graph.rename_last(name)
-
-
-def _is_int8(entry: Entry) -> bool:
-    kind = None if custom.is_registered(entry.type) else LAYERS[entry.type]
-    return kind is not None and kind.int8_id == INT8 and bool(entry.values.get(INT8))
-
-
-def _custom(layer: Context) -> Iterator[str]:
-    graph, entry = layer.graph, layer.entry
-    results = custom.add(graph, entry.type, entry.inputs, entry.values, len(entry.outputs), layer.cursor.raw)
-    for result in results:
-        yield graph.add(ops.Identity(), result) if len(results) > 1 else result
 
 
 def _declared_shape(entry: Entry) -> Shape:
@@ -139,9 +128,9 @@ def _require_support(entries: list[Entry], file: str) -> None:
     """One error for all that we cannot run. A parameter that we do not know may be there only as 0."""
     missing: dict[str, Entry] = {}
     for entry in entries:
-        if custom.is_registered(entry.type):
-            continue
-        if (kind := LAYERS.get(entry.type)) is None:
+        try:
+            kind = layer_type(entry.type)
+        except KeyError:
             missing.setdefault(entry.type[:60], entry)
             continue
         for key, value in entry.values.items():
@@ -149,24 +138,22 @@ def _require_support(entries: list[Entry], file: str) -> None:
                 feature = "int8" if key == kind.int8_id else f"parameter {key} of"
                 missing.setdefault(f"{feature} {entry.type}", entry)
     if missing:
-        places = (
-            entry.where.removeprefix(file).replace(":", "line ") or entry.name for entry in missing.values()
-        )
-        listed = ", ".join(f"{what} ({place})" for what, place in zip(missing, places, strict=True))
+        listed = ", ".join(f"{what} ({_place(entry)})" for what, entry in missing.items())
         raise UnsupportedError(f"{file}: not supported: {listed}")
 
 
+def _place(entry: Entry) -> str:
+    """Its line, or in a binary param its name."""
+    return entry.name if entry.untyped else f"line {entry.where.rpartition(':')[2]}"
+
+
 def _check_blob_counts(entry: Entry) -> None:
-    if not custom.is_registered(entry.type):
-        kind = LAYERS[entry.type]
-        for names, allowed, what in ((entry.inputs, kind.inputs, "in"), (entry.outputs, kind.outputs, "out")):
-            if len(names) not in allowed:
-                raise ModelError(f"it cannot have {len(names)} {what}puts")
+    kind = layer_type(entry.type)
+    if len(entry.inputs) not in kind.inputs:
+        raise ModelError(f"it cannot have {len(entry.inputs)} inputs")
+    if len(entry.outputs) not in kind.outputs:
+        raise ModelError(f"it cannot have {len(entry.outputs)} outputs")
 
 
-@contextlib.contextmanager
-def _blame(entry: Entry) -> Iterator[None]:
-    try:
-        yield
-    except (ModelError, UnsupportedError) as error:
-        raise type(error)(f"{entry.where}: {entry.name[:80]} [{entry.type[:60]}]: {error}") from None
+def _blame(entry: Entry) -> AbstractContextManager[None]:
+    return blame(f"{entry.where}: {entry.name[:80]} [{entry.type[:60]}]")

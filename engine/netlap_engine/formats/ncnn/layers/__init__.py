@@ -6,6 +6,8 @@ A translation returns the tensor that is its layer's output, or yields one for e
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 
+from netlap_engine import ops
+from netlap_engine.formats import custom
 from netlap_engine.formats.ncnn.context import Context
 from netlap_engine.formats.ncnn.layers import (
     darknet,
@@ -17,6 +19,7 @@ from netlap_engine.formats.ncnn.layers import (
     spatial,
 )
 from netlap_engine.formats.ncnn.layers.elementwise import activation
+from netlap_engine.formats.ncnn.param import IDS
 from netlap_engine.ops.reduction import LOWEST
 
 _ONE, _SEVERAL = range(1, 2), range(1, 1 << 16)
@@ -97,3 +100,17 @@ LAYERS = {
     "Yolov1Detection": LayerType(darknet.yolov1_detection, range(7)),
     "Yolov3Detection": LayerType(darknet.yolov3_detection, range(8), _SEVERAL),
 }
+
+
+def layer_type(name: str) -> LayerType:
+    """A registered operator, or else the built-in layer. A KeyError if there is neither."""
+    if custom.is_registered(name):
+        return LayerType(_custom, IDS, range(_SEVERAL.stop), _SEVERAL)
+    return LAYERS[name]
+
+
+def _custom(layer: Context) -> Iterator[str]:
+    graph, entry = layer.graph, layer.entry
+    results = custom.add(graph, entry.type, entry.inputs, entry.values, len(entry.outputs), layer.cursor.raw)
+    for result in results:  # each must be the newest node when it is yielded, to get its blob's name
+        yield graph.add(ops.Identity(), result) if len(results) > 1 else result

@@ -3,11 +3,11 @@
 import math
 
 from netlap_engine import ops
+from netlap_engine.formats import lowering
 from netlap_engine.formats.darknet.activations import POINTWISE
 from netlap_engine.formats.darknet.shortcut import aligned
-from netlap_engine.formats.ncnn.context import Context, filled
+from netlap_engine.formats.ncnn.context import Context
 from netlap_engine.formats.ncnn.layers.detection import read_anchors
-from netlap_engine.formats.ncnn.layers.elementwise import scaled
 from netlap_engine.ops import detection
 
 _ACTIVATIONS = (
@@ -26,10 +26,10 @@ def shortcut(layer: Context) -> str:
     graph, (source, previous) = layer.graph, layer.entry.inputs
     source_shape, shape = layer.image(0), layer.image(1)
     if (alpha := layer.number(0, 1)) != 1:
-        excess = filled(alpha - 1, math.prod(source_shape))
+        excess = lowering.filled(math.prod(source_shape), alpha - 1)
         factors = aligned(graph, graph.add(ops.Constant(source_shape), weights={"value": excess}), shape)
-        previous = graph.add(ops.Binary("mul"), previous, scaled(layer, factors, 1.0, 1.0))
-    source = aligned(graph, scaled(layer, source, layer.number(1, 1)), shape)
+        previous = graph.add(ops.Binary("mul"), previous, lowering.scaled(graph, factors, 1.0, 1.0))
+    source = aligned(graph, lowering.scaled(graph, source, layer.number(1, 1)), shape)
     return graph.add(ops.Binary("add"), previous, source)
 
 

@@ -1,17 +1,17 @@
 """Activations and arithmetic."""
 
-import functools
 from collections.abc import Callable
 
 from netlap_engine import ops
 from netlap_engine.errors import ModelError, UnsupportedError
 from netlap_engine.formats import lowering
-from netlap_engine.formats.ncnn.context import AUTOMATIC, Context, derived, filled
+from netlap_engine.formats.ncnn.context import AUTOMATIC, Context
 from netlap_engine.ops import Activation
 from netlap_engine.ops.reduction import LOWEST
 
 BINARY_OPERATIONS = ("add", "sub", "mul", "div", "max", "min", "pow")
-_REVERSED = {7: "sub", 8: "div"}
+_OPERATIONS = (*BINARY_OPERATIONS, "rsub", "rdiv")  # the last two take their operands in reverse
+_SMALLEST_DIVISOR = 1e-37  # whose inverse is still a float32
 UNARY_OPERATIONS = {
     0: Activation("abs"),
     1: Activation("affine", -1.0),
@@ -68,10 +68,6 @@ def activation(kind: str, *defaults: float) -> Callable[[Context], str]:
     return translate
 
 
-def scaled(layer: Context, x: str, factor: float, shift: float = 0.0) -> str:
-    return x if (factor, shift) == (1, 0) else layer.graph.add(Activation("affine", factor, shift), x)
-
-
 def relu(layer: Context) -> str:
     slope = layer.number(0)
     return layer.graph.add(Activation("leaky", slope) if slope else Activation("relu"), layer.x)
@@ -86,11 +82,12 @@ def gelu(layer: Context) -> str:
 
 
 def dropout(layer: Context) -> str:
-    return scaled(layer, layer.x, layer.number(0, 1))
+    return lowering.scaled(layer.graph, layer.x, layer.number(0, 1))
 
 
 def power(layer: Context) -> str:
-    x, exponent = scaled(layer, layer.x, layer.number(1, 1), layer.number(2)), layer.number(0, 1)
+    x = lowering.scaled(layer.graph, layer.x, layer.number(1, 1), layer.number(2))
+    exponent = layer.number(0, 1)
     return x if exponent == 1 else layer.graph.add(Activation("power", exponent), x)
 
 
@@ -99,35 +96,38 @@ def unary_op(layer: Context) -> str:
 
 
 def binary_op(layer: Context) -> str:
-    code = layer.choice(0, "operation", range(9))
+    kind = _OPERATIONS[layer.choice(0, "operation", range(len(_OPERATIONS)))]
     with_scalar = bool(layer.integer(1))
     if len(layer.entry.inputs) != (1 if with_scalar else 2):
         raise ModelError("it needs two inputs, or one and a scalar")
     if with_scalar:
-        return _with_scalar(layer, code, layer.number(2))
-    kind = _REVERSED.get(code) or BINARY_OPERATIONS[code]
+        return _with_scalar(layer, kind, layer.number(2))
     if kind == "pow":
         raise UnsupportedError("a blob as an exponent is not supported")
-    a, b = layer.entry.inputs[:: -1 if code in _REVERSED else 1]
+    a, b = layer.entry.inputs
+    if kind not in BINARY_OPERATIONS:
+        kind, a, b = kind.removeprefix("r"), b, a
     return layer.graph.add(ops.Binary(kind), _raised(layer, a, b), _raised(layer, b, a))
 
 
-def _with_scalar(layer: Context, code: int, value: float) -> str:
-    if code == 8:
-        return scaled(layer, layer.graph.add(Activation("power", -1.0), layer.x), value)
-    if code == 3 and abs(value) < 1e-37:
-        raise ModelError("it divides by zero")
-    function = {
-        0: Activation("affine", 1.0, value),
-        1: Activation("affine", 1.0, -value),
-        2: Activation("affine", value),
-        3: Activation("affine", 1 / (value or 1)),
-        4: Activation("clip", value, -LOWEST),
-        5: Activation("clip", LOWEST, value),
-        6: Activation("power", value),
-        7: Activation("affine", -1.0, value),
-    }[code]
-    return layer.graph.add(function, layer.x)
+def _with_scalar(layer: Context, kind: str, value: float) -> str:
+    graph, x = layer.graph, layer.x
+    if kind == "rdiv":
+        return lowering.scaled(graph, graph.add(Activation("power", -1.0), x), value)
+    if kind == "div":
+        if abs(value) < _SMALLEST_DIVISOR:
+            raise ModelError("it divides by zero")
+        kind, value = "mul", 1 / value
+    functions = {
+        "add": Activation("affine", 1.0, value),
+        "sub": Activation("affine", 1.0, -value),
+        "rsub": Activation("affine", -1.0, value),
+        "mul": Activation("affine", value),
+        "max": Activation("clip", value, -LOWEST),
+        "min": Activation("clip", LOWEST, value),
+        "pow": Activation("power", value),
+    }
+    return graph.add(functions[kind], x)
 
 
 def _raised(layer: Context, x: str, other: str) -> str:
@@ -146,8 +146,10 @@ def eltwise(layer: Context) -> str:
     if kind == "add" and (factors := layer.numbers(1)):
         if len(factors) != len(terms):
             raise ModelError(f"{len(factors)} coefficients do not match {len(terms)} inputs")
-        terms = [scaled(layer, term, factor) for term, factor in zip(terms, factors, strict=True)]
-    return functools.reduce(lambda a, b: layer.graph.add(ops.Binary(kind), a, b), terms)
+        terms = [
+            lowering.scaled(layer.graph, term, factor) for term, factor in zip(terms, factors, strict=True)
+        ]
+    return lowering.combine(layer.graph, kind, *terms)
 
 
 def batch_norm(layer: Context) -> str:
@@ -162,18 +164,20 @@ def scale(layer: Context) -> str:
             raise UnsupportedError("a scale that is computed needs two inputs and no bias")
         return layer.graph.add(ops.Binary("mul"), layer.x, _raised(layer, layer.entry.inputs[1], layer.x))
     channels = (layer.positive(0, "the channel count"),)
-    weights = {role: layer.cursor.raw(channels) for role in ("scale", "bias")[: 1 + bool(layer.integer(1))]}
+    weights = {"scale": layer.cursor.raw(channels)}
+    if layer.integer(1):
+        weights["bias"] = layer.cursor.raw(channels)
     return layer.graph.add(ops.Affine(), layer.x, weights=weights)
 
 
 def bias(layer: Context) -> str:
     values = layer.cursor.raw((layer.positive(0, "the channel count"),))
-    weights = {"scale": filled(1.0, values.size), "bias": values}
+    weights = {"scale": lowering.filled(values.size, 1.0), "bias": values}
     return layer.graph.add(ops.Affine(), layer.x, weights=weights)
 
 
 def prelu(layer: Context) -> str:
     slopes, channels = layer.cursor.raw((layer.positive(0, "the slope count"),)), layer.shape[0]
     if slopes.size == 1:
-        slopes = derived(slopes, (channels,), "repeat", lambda slope: slope.repeat(channels))
+        slopes = lowering.derived(slopes, (channels,), "repeat", lambda slope: slope.repeat(channels))
     return lowering.prelu(layer.graph, layer.x, slopes, 0)

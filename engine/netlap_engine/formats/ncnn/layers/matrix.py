@@ -6,8 +6,8 @@ import numpy as np
 
 from netlap_engine import ops
 from netlap_engine.errors import ModelError, UnsupportedError
-from netlap_engine.formats.ncnn.context import Context, derived, filled
-from netlap_engine.formats.ncnn.layers.elementwise import scaled
+from netlap_engine.formats import lowering
+from netlap_engine.formats.ncnn.context import Context
 from netlap_engine.formats.ncnn.layers.products import INT8, add_product
 from netlap_engine.graph import format_shape
 from netlap_engine.weights import Shape, Weight
@@ -29,24 +29,11 @@ def inner_product(layer: Context) -> str:
     return add_product(layer, op, layer.x, weights)
 
 
-def _transposed(layer: Context, x: str) -> str:
-    rank = len(layer.graph.shape(x))
-    return layer.graph.add(ops.Transpose((*range(rank - 2), rank - 1, rank - 2)), x)
-
-
 def mat_mul(layer: Context) -> str:
-    """As NumPy's matmul, where a vector is one row on the left and one column on the right."""
     graph, (a, b) = layer.graph, layer.entry.inputs
-    row, column = len(graph.shape(a)) == 1, len(graph.shape(b)) == 1
-    if row:
-        a = layer.reshaped(a, (1, *graph.shape(a)))
-    if column:
-        b = layer.reshaped(b, (*graph.shape(b), 1))
-    elif layer.integer(0):
-        b = _transposed(layer, b)
-    product = graph.add(ops.MatMul(), a, b)
-    *batch, rows, columns = graph.shape(product)
-    return layer.reshaped(product, (*batch, *[rows] * (not row), *[columns] * (not column)) or (1,))
+    if len(graph.shape(b)) > 1 and layer.integer(0):
+        b = lowering.swap_last_two(graph, b)
+    return lowering.mat_mul(graph, a, b, scalar=(1,))
 
 
 def gemm(layer: Context) -> str:
@@ -62,7 +49,7 @@ def gemm(layer: Context) -> str:
             x = _as_matrix(layer, inputs.pop(0))
         else:
             raise ModelError("it has too few inputs")
-        return _transposed(layer, x) if transposed else x
+        return lowering.swap_last_two(graph, x) if transposed else x
 
     a = matrix(4, 2, 7, 9)
     beta = layer.number(1, 1)
@@ -76,10 +63,10 @@ def gemm(layer: Context) -> str:
         row_of_c = False
         result = graph.add(ops.MatMul(), a, matrix(5, 3, 9, 8))
     if not row_of_c and (c := _addend(layer, inputs, graph.shape(result))):
-        result = graph.add(ops.Binary("add"), result, scaled(layer, c, beta))
-    result = scaled(layer, result, layer.number(0, 1))
+        result = graph.add(ops.Binary("add"), result, lowering.scaled(graph, c, beta))
+    result = lowering.scaled(graph, result, layer.number(0, 1))
     if layer.integer(14):
-        result = _transposed(layer, result)
+        result = lowering.swap_last_two(graph, result)
     rows, columns = graph.shape(result)
     return layer.reshaped(result, (rows, 1, columns)) if layer.integer(11) else result
 
@@ -96,7 +83,7 @@ def _filters(layer: Context) -> Weight:
     shape = (layer.positive(8, "N"), layer.positive(9, "K"))
     if layer.integer(3):
         return layer.cursor.tagged(shape)
-    return derived(layer.cursor.tagged(shape[::-1]), shape, "transposed", np.transpose)
+    return lowering.derived(layer.cursor.tagged(shape[::-1]), shape, "transposed", np.transpose)
 
 
 def _addend(layer: Context, inputs: list[str], product: Shape) -> str | None:
@@ -123,7 +110,7 @@ def layer_norm(layer: Context) -> str:
     if layer.integer(2, 1):
         weights = {role: layer.cursor.raw((size,)) for role in ("scale", "bias")}
     else:
-        weights = {"scale": filled(1.0, size)}
+        weights = {"scale": lowering.filled(size, 1.0)}
     x = layer.x if size == shape[-1] else layer.reshaped(layer.x, (math.prod(shape) // size, size))
     return layer.reshaped(layer.graph.add(ops.LayerNorm(layer.number(1, 0.001)), x, weights=weights), shape)
 
@@ -150,7 +137,7 @@ def multi_head_attention(layer: Context) -> str:
         return graph.add(ops.Transpose(order), layer.reshaped(x, (graph.shape(x)[0], heads, width // heads)))
 
     factor = layer.number(6, 1 / math.sqrt(width // heads))
-    queries = by_head(scaled(layer, project(query, width, query_width), factor), (1, 0, 2))
+    queries = by_head(lowering.scaled(graph, project(query, width, query_width), factor), (1, 0, 2))
     keys = by_head(project(key, width, layer.integer(3, width)), (1, 2, 0))
     values = by_head(project(value, width, layer.integer(4, width)), (1, 0, 2))
     scores = graph.add(ops.MatMul(), queries, keys)

@@ -8,6 +8,7 @@ from netlap_engine import ops
 from netlap_engine.errors import ModelError, UnsupportedError
 from netlap_engine.formats import lowering
 from netlap_engine.formats.ncnn.context import AUTOMATIC, Context
+from netlap_engine.formats.ncnn.param import MAX_RANK
 from netlap_engine.graph import format_shape
 
 
@@ -66,7 +67,7 @@ def squeeze(layer: Context) -> str:
 def expand_dims(layer: Context) -> str:
     written, sizes = layer.integers(3), list(layer.shape)
     rank = len(sizes) + len(written)
-    if rank > 4:
+    if rank > MAX_RANK:
         raise ModelError(f"a blob cannot have {rank} dimensions")
     for axis in sorted(layer.axis(axis, rank) for axis in written):
         sizes.insert(axis, 1)
@@ -88,16 +89,17 @@ def slice_(layer: Context) -> Iterator[str]:
     axis, count = layer.axis(layer.integer(1)), len(layer.entry.outputs)
     extent = layer.shape[axis]
     sizes, cuts = layer.integers(0), layer.integers(2)
-    if len(cuts) < count - 1 if cuts else len(sizes) < count:
+    if count > (len(cuts) + 1 if cuts else len(sizes)):
         raise ModelError(f"it has {count} outputs, but fewer slices")
+    stops = [*(cut + extent if cut < 0 else cut for cut in cuts[: count - 1]), extent]
     start = 0
     for index in range(count):
         if cuts:
-            stop = extent if index == count - 1 else cuts[index] + extent * (cuts[index] < 0)
+            stop = stops[index]
+        elif sizes[index] == AUTOMATIC:  # an equal share of what is left
+            stop = start + (extent - start) // (count - index)
         else:
-            stop = start + (
-                (extent - start) // (count - index) if sizes[index] == AUTOMATIC else sizes[index]
-            )
+            stop = start + sizes[index]
         yield layer.graph.add(ops.Slice.along(layer.shape, axis, range(start, stop)), layer.x)
         start = stop
 

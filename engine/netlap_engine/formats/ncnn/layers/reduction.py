@@ -4,7 +4,6 @@ from netlap_engine import ops
 from netlap_engine.errors import ModelError, UnsupportedError
 from netlap_engine.formats import lowering
 from netlap_engine.formats.ncnn.context import Context
-from netlap_engine.formats.ncnn.layers.elementwise import scaled
 
 _NEGATE, _ABS, _SQUARE = ops.Activation("affine", -1.0), ops.Activation("abs"), ops.Activation("power", 2.0)
 # For each operation: the function applied before, the reduction, and the function applied after.
@@ -38,7 +37,7 @@ def reduction(layer: Context) -> str:
     if not axes:
         raise ModelError("it names no axis to reduce")
     x = graph.add(ops.Reduce(kind, tuple(axes)), graph.add(before, x) if before else x)
-    x = scaled(layer, graph.add(after, x) if after else x, layer.number(2, 1))
+    x = lowering.scaled(graph, graph.add(after, x) if after else x, layer.number(2, 1))
     kept = tuple(size for axis, size in enumerate(shape) if axis not in axes)
     return x if layer.integer(4) else layer.reshaped(x, kept or (1,))
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from netlap_engine import ops
 from netlap_engine.errors import ModelError, UnsupportedError
-from netlap_engine.formats import lowering
+from netlap_engine.formats import padding
+from netlap_engine.formats.deconvolution import deconvolve
 from netlap_engine.formats.ncnn.context import Context
 from netlap_engine.formats.ncnn.layers.elementwise import own_activation
 from netlap_engine.formats.ncnn.layers.products import INT8, add_product
@@ -16,7 +17,7 @@ from netlap_engine.weights import Shape, Weight
 
 SAME_UPPER, SAME_LOWER = -233, -234  # as pads: keep the size, with an odd pixel after or before
 
-Pads = tuple[int, int, int, int]
+MAX_SCALE = 2**15  # by which Interp enlarges or shrinks
 
 
 def _pair(layer: Context, key: int, what: str, default: int) -> tuple[int, int]:
@@ -25,20 +26,12 @@ def _pair(layer: Context, key: int, what: str, default: int) -> tuple[int, int]:
     return layer.positive(key + 10, what, horizontal), horizontal
 
 
-def _pads(layer: Context, left_key: int, top_key: int, right_key: int, bottom_key: int) -> Pads:
+def _pads(
+    layer: Context, left_key: int, top_key: int, right_key: int, bottom_key: int
+) -> tuple[int, int, int, int]:
     left = layer.integer(left_key)
     top = layer.integer(top_key, left)
     return top, left, layer.integer(bottom_key, top), layer.integer(right_key, left)
-
-
-def _halves(totals: list[int], odd_before: bool) -> Pads:
-    top, left = ((total + odd_before) // 2 for total in totals)
-    return top, left, totals[0] - top, totals[1] - left
-
-
-def _same_pads(window: ops.Window, extents: Shape, odd_before: bool) -> Pads:
-    sizes = zip(extents, window.span, window.stride, strict=True)
-    return _halves([max(span - 1 - (extent - 1) % stride, 0) for extent, span, stride in sizes], odd_before)
 
 
 def _filter_window(layer: Context) -> ops.Window:
@@ -74,7 +67,7 @@ def convolution(layer: Context) -> str:
         return add_product(layer, ops.Dense((layer.integer(0),)), x, weights)
     channels, *extents = layer.image()
     if set(window.pads) in ({SAME_UPPER}, {SAME_LOWER}):
-        window = replace(window, pads=_same_pads(window, tuple(extents), SAME_LOWER in window.pads))
+        window = padding.same(window, extents, odd_before=SAME_LOWER in window.pads)
     if any(window.pads) and (value := layer.number(18)):
         if layer.integer(INT8):
             raise UnsupportedError(f"an int8 layer can be padded only with 0, not {value:g} (parameter 18)")
@@ -95,11 +88,11 @@ def deconvolution(layer: Context) -> str:
             raise UnsupportedError("negative padding needs an output size")
         whole = ((extents[i] - 1) * window.stride[i] + window.span[i] + extra[i] for i in (0, 1))
         excess = [size - kept for size, kept in zip(whole, wanted, strict=True)]
-        window = replace(window, pads=_halves(excess, SAME_LOWER in window.pads))
+        window = padding.shared_out(window, excess, odd_before=SAME_LOWER in window.pads)
     elif min(wanted) > 0 and not any(window.pads):
         raise UnsupportedError(f"an output size needs the padding {SAME_UPPER} or {SAME_LOWER}")
     weights = _filters(layer, channels // groups, *window.kernel)
-    return lowering.deconvolution(
+    return deconvolve(
         layer.graph,
         layer.x,
         weights["weight"],
@@ -128,7 +121,7 @@ def pooling(layer: Context) -> str:
     elif mode > 1:
         if kind == "mean" and not count_padding and any((top, left, bottom, right)):
             raise UnsupportedError("a mean with both automatic and stated padding is not supported")
-        top, left, bottom, right = _same_pads(window, (height, width), odd_before=mode == 3)
+        top, left, bottom, right = padding.same(window, (height, width), odd_before=mode == 3).pads
         count_padding = kind == "mean"  # ncnn leaves only stated padding out of a mean
     return graph.add(ops.Pool(kind, replace(window, pads=(top, left, bottom, right)), count_padding), layer.x)
 
@@ -155,7 +148,7 @@ def resampling(extents: Shape, values: InterpSettings) -> ops.Resize:
     """What Interp does to an image of this height and width."""
     size, linear = values.size, values.linear
     if by_scale := 0 in size:
-        if not all(2**-15 < scale < 2**15 for scale in values.scales):
+        if not all(1 / MAX_SCALE < scale < MAX_SCALE for scale in values.scales):
             raise ModelError(f"cannot resize by {values.scales[0]:g} and {values.scales[1]:g}")
         size = int(np.float32(values.scales[0]) * extents[0]), int(np.float32(values.scales[1]) * extents[1])
     if min(size) < 1:

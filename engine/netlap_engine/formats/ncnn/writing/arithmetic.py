@@ -6,16 +6,16 @@ import numpy as np
 
 from netlap_engine import ops
 from netlap_engine.errors import UnsupportedError
-from netlap_engine.formats.ncnn.context import filled
+from netlap_engine.formats.lowering import filled
 from netlap_engine.formats.ncnn.layers.elementwise import (
     BINARY_OPERATIONS,
     FUSED_ACTIVATIONS,
     PLAIN_ACTIVATIONS,
     UNARY_OPERATIONS,
 )
-from netlap_engine.formats.ncnn.param import Value
+from netlap_engine.formats.ncnn.param import MAX_RANK, Value
 from netlap_engine.formats.ncnn.writing import int8
-from netlap_engine.formats.ncnn.writing.draft import MAX_RANK, Blob, Buffer, Draft, bias_or_zeros
+from netlap_engine.formats.ncnn.writing.draft import Blob, Buffer, Draft, bias_or_zeros
 from netlap_engine.graph import Node, Op
 from netlap_engine.ops import Activation
 from netlap_engine.weights import Shape
@@ -141,7 +141,7 @@ def affine(draft: Draft, node: Node, op: ops.Affine) -> Blob:
     view, axis = draft.around(draft.graph.shape(node.name), op.axis)
     x, count = draft.held(node.inputs[0], view), view[axis]
     if axis == 0:  # unlike Scale, BatchNorm has fast versions for every precision and device
-        weights = (node.weights["scale"], filled(0.0, count), filled(1.0, count), bias_or_zeros(node, count))
+        weights = (node.weights["scale"], filled(count, 0.0), filled(count, 1.0), bias_or_zeros(node, count))
         return draft.add("BatchNorm", [x], view, {0: count}, map(Buffer, weights))
     along = tuple(count if index == axis else 1 for index in range(len(view)))
     x = _combine(draft, "mul", x, draft.memory(node.weights["scale"], along))
@@ -195,8 +195,9 @@ def linear(draft: Draft, node: Node, op: ops.Linear) -> Blob:
 def mat_mul(draft: Draft, node: Node, op: ops.MatMul) -> Blob:
     *batch, rows, columns = draft.graph.shape(node.name)
     shapes = [draft.graph.shape(name) for name in node.inputs]
-    if all(math.prod(shape[:-2]) in (1, math.prod(batch)) for shape in shapes):
-        views = [(math.prod(shape[:-2]), *shape[-2:])[math.prod(shape[:-2]) == 1 :] for shape in shapes]
+    counts = [math.prod(shape[:-2]) for shape in shapes]
+    if set(counts) <= {1, math.prod(batch)}:  # each is one matrix or a whole stack of them
+        views = [(n, *shape[-2:]) if n > 1 else shape[-2:] for n, shape in zip(counts, shapes, strict=True)]
     else:
         rank = len(draft.natural((*batch, rows, columns)))
         views = [((1,) * rank + shape)[-rank:] for shape in shapes]

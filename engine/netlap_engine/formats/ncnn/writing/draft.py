@@ -11,12 +11,11 @@ from dataclasses import dataclass
 
 from netlap_engine import ops
 from netlap_engine.errors import UnsupportedError
-from netlap_engine.formats.ncnn.context import filled
-from netlap_engine.formats.ncnn.param import SHAPE_HINTS, Entry, Value
+from netlap_engine.formats.lowering import filled
+from netlap_engine.formats.ncnn.param import MAX_RANK, SHAPE_HINTS, Entry, Value
 from netlap_engine.graph import Graph, Node, format_shape
 from netlap_engine.weights import Shape, Weight
 
-MAX_RANK = 4
 _MAX_NAME_BYTES = 200  # ncnn reads 255, and suffixes are added
 
 
@@ -107,8 +106,9 @@ class Draft:
         if (rank := max(map(len, shapes))) > MAX_RANK:
             raise UnsupportedError(f"ncnn has no blobs of {rank} dimensions, as in {format_shape(shapes[0])}")
         blobs = [Blob(self.unique(f"{self.current}~"), shape) for shape in shapes]
-        hints = tuple(n for shape in shapes for n in (len(shape), *(*shape[::-1], 1, 1, 1)[: max(rank, 3)]))
-        values = dict(values or {}) | ({} if type.endswith("DetectionOutput") else {SHAPE_HINTS: hints})
+        values = dict(values or {})
+        if not type.endswith("DetectionOutput"):  # whose number of rows varies
+            values[SHAPE_HINTS] = sum((_hint(shape, max(rank, 3)) for shape in shapes), ())
         made = tuple(blob.name for blob in blobs)
         self.entries.append(Entry(type, made[0], tuple(blob.name for blob in inputs), made, values))
         self.buffers.extend(buffers)
@@ -124,10 +124,15 @@ class Draft:
         return name
 
 
+def _hint(shape: Shape, length: int) -> tuple[int, ...]:
+    """The rank, then `length` sizes from the innermost outwards."""
+    return len(shape), *shape[::-1], *[1] * (length - len(shape))
+
+
 def shape_values(shape: Shape) -> dict[int, Value]:
     """The parameters for w, h, d and c."""
     return dict(zip((0, 1, 11, 2) if len(shape) == 4 else (0, 1, 2), shape[::-1], strict=False))
 
 
 def bias_or_zeros(node: Node, count: int) -> Weight:
-    return node.weights.get("bias") or filled(0.0, count)
+    return node.weights.get("bias") or filled(count, 0.0)

@@ -6,7 +6,7 @@ import numpy as np
 
 from netlap_engine import ops
 from netlap_engine.errors import UnsupportedError
-from netlap_engine.formats.ncnn.layers.spatial import InterpSettings, resampling
+from netlap_engine.formats.ncnn.layers.spatial import MAX_SCALE, InterpSettings, resampling
 from netlap_engine.formats.ncnn.param import Value
 from netlap_engine.formats.ncnn.writing import int8
 from netlap_engine.formats.ncnn.writing.arithmetic import activate, dense, fused_values
@@ -26,12 +26,11 @@ def conv(draft: Draft, node: Node, op: ops.Conv) -> Blob:
     if not int8.is_convolution(draft.graph, node):
         return dense(draft, node, op)
     values = {0: op.filters, **_window_values(window, 3, (14, 4, 16, 15))}
-    values |= {2: window.dilation[1], 12: window.dilation[0], 5: int("bias" in node.weights)}
-    values |= {
-        6: node.weights["weight"].size,
-        **({7: op.groups} if op.groups > 1 else {}),
-        **fused_values(node),
-    }
+    values |= {2: window.dilation[1], 12: window.dilation[0]}
+    values |= {5: int("bias" in node.weights), 6: node.weights["weight"].size}
+    if op.groups > 1:
+        values[7] = op.groups
+    values |= fused_values(node)
     kind = "ConvolutionDepthWise" if op.groups > 1 else "Convolution"
     mode, buffers = int8.filters(draft, node)
     return draft.add(kind, [draft.image(node)], draft.graph.shape(node.name)[-3:], values | mode, buffers)
@@ -67,7 +66,7 @@ def resize(draft: Draft, node: Node, op: ops.Resize) -> Blob:
 
     ways = [InterpSettings(linear, op.size) for linear in (False, True)]
     ways.append(InterpSettings(True, op.size, align_corners=True))
-    if all(2**-15 < step <= extent for step, extent in zip(op.step, x.shape[1:], strict=True)):
+    if all(1 / MAX_SCALE < step <= extent for step, extent in zip(op.step, x.shape[1:], strict=True)):
         ways.append(InterpSettings(op.mode == "linear", scales=(1 / op.step[0], 1 / op.step[1])))
     for way in ways:
         theirs = resampling(x.shape[1:], way)

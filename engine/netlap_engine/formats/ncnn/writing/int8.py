@@ -8,7 +8,7 @@ import numpy as np
 
 from netlap_engine import ops
 from netlap_engine.errors import NetlapWarning, UnsupportedError
-from netlap_engine.formats.ncnn.context import filled
+from netlap_engine.formats.lowering import filled
 from netlap_engine.formats.ncnn.layers.products import INT8, ONE_SCALE, REQUANTISES, SCALE_FOR_EACH_GROUP
 from netlap_engine.formats.ncnn.param import Value
 from netlap_engine.formats.ncnn.writing.draft import Buffer, Draft
@@ -65,11 +65,11 @@ def filters(draft: Draft, node: Node) -> tuple[dict[int, Value], list[Buffer]]:
         return {}, [Buffer(weight, tagged=True), *bias]
     groups = node.op.groups if isinstance(node.op, ops.Conv) else 1
     codes, scales = _with_positive_scales(weight, groups if groups > 1 else weight.shape[0])
-    buffers = [Buffer(codes, tagged=True, int8=True), *bias, Buffer(scales), Buffer(filled(grid.scale, 1))]
+    buffers = [Buffer(codes, tagged=True, int8=True), *bias, Buffer(scales), Buffer(filled(1, grid.scale))]
     mode = SCALE_FOR_EACH_GROUP if groups > 1 else ONE_SCALE
     readers = requantising_readers(draft.graph, draft.readers, node)
     if readers and (wanted := _input_grid(draft, readers[0])):
-        return {INT8: mode + REQUANTISES}, [*buffers, Buffer(filled(wanted.scale, 1))]
+        return {INT8: mode + REQUANTISES}, [*buffers, Buffer(filled(1, wanted.scale))]
     return {INT8: mode}, buffers
 
 

@@ -4,8 +4,8 @@ import math
 
 from netlap_engine import ops
 from netlap_engine.formats.ncnn.layers.movement import permutations
-from netlap_engine.formats.ncnn.param import Value
-from netlap_engine.formats.ncnn.writing.draft import MAX_RANK, Blob, Draft
+from netlap_engine.formats.ncnn.param import MAX_RANK, Value
+from netlap_engine.formats.ncnn.writing.draft import Blob, Draft
 from netlap_engine.graph import Node, Op
 from netlap_engine.rounding import ceil_div
 from netlap_engine.weights import Shape
@@ -37,22 +37,27 @@ def slice_(draft: Draft, node: Node, op: ops.Slice) -> Blob:
     if node.name in draft.blobs:
         return draft.blobs[node.name]
     index = next((i for i, kept in enumerate(op.ranges) if kept != range(shape[i])), 0)
-    parts = sorted(
-        (each.op.ranges[index].start, each.op.ranges[index].stop, each.name)
-        for each in draft.readers[source]
-        if isinstance(each.op, ops.Slice)
-        and each.op
-        == ops.Slice.along(shape, index, range(each.op.ranges[index].start, each.op.ranges[index].stop))
-    )
-    starts, stops, names = zip(*parts, strict=True) if parts else ((), (), ())
-    if len(parts) < 2 or node.name not in names or [*starts, shape[index]] != [0, *stops]:
+    sizes = _tiling(draft.readers[source], shape, index)
+    if len(sizes) < 2 or node.name not in sizes:
         return _cropped(draft, node, op)
     view, axis = draft.around(shape, index)
-    sizes = tuple(stop - start for start, stop, _ in parts)
-    shapes = [_resized(view, axis, size) for size in sizes]
-    blobs = draft.add_many("Slice", [draft.held(source, view)], shapes, {0: sizes, 1: axis})
-    draft.blobs.update(zip(names, blobs, strict=True))
+    shapes = [_resized(view, axis, size) for size in sizes.values()]
+    blobs = draft.add_many("Slice", [draft.held(source, view)], shapes, {0: tuple(sizes.values()), 1: axis})
+    draft.blobs.update(zip(sizes, blobs, strict=True))
     return draft.blobs[node.name]
+
+
+def _tiling(readers: list[Node], shape: Shape, axis: int) -> dict[str, int]:
+    """The readers that cut a plain run from `axis`, in order and with its length, if those runs tile it."""
+    runs = []
+    for reader in readers:
+        if isinstance(reader.op, ops.Slice):
+            start, stop = reader.op.ranges[axis].start, reader.op.ranges[axis].stop
+            if reader.op == ops.Slice.along(shape, axis, range(start, stop)):
+                runs.append((start, stop, reader.name))
+    runs.sort()
+    meet = [*(start for start, _, _ in runs), shape[axis]] == [0, *(stop for _, stop, _ in runs)]
+    return {name: stop - start for start, stop, name in runs} if meet else {}
 
 
 def _cropped(draft: Draft, node: Node, op: ops.Slice) -> Blob:

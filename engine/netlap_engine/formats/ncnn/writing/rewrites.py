@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from netlap_engine import ops, passes
-from netlap_engine.formats.ncnn.context import filled
+from netlap_engine.formats.lowering import filled
 from netlap_engine.formats.ncnn.writing.arithmetic import fusable
 from netlap_engine.formats.ncnn.writing.groups import split_faulty_groups
 from netlap_engine.formats.ncnn.writing.int8 import round_only_at_products
@@ -45,6 +45,6 @@ def _per_channel(graph: Graph, nodes: Mapping[str, Node], node: Node) -> Node | 
             if fits and isinstance(constant.op, ops.Constant):
                 value = Computed(shape[-3:-2], "flat", np.ravel, constant.weights["value"])
                 scales = node.op == ops.Binary("mul")
-                weights = {"scale": value} if scales else {"scale": filled(1.0, value.size), "bias": value}
+                weights = {"scale": value} if scales else {"scale": filled(value.size, 1.0), "bias": value}
                 return replace(node, op=ops.Affine(len(shape) - 3), inputs=(x,), weights=weights)
     return None

@@ -9,6 +9,7 @@ import numpy as np
 
 from netlap_engine import ops
 from netlap_engine.errors import UnsupportedError
+from netlap_engine.formats import lowering
 from netlap_engine.formats.onnx.reading.codes import Centred, Coded, Codes
 from netlap_engine.formats.onnx.reading.model import Operation
 from netlap_engine.formats.onnx.reading.tensors import MAX_RANK, Known
@@ -174,8 +175,8 @@ class Context:
     def apply(self, kind: str, x: str, alpha: float = 0.0, beta: float = 0.0) -> str:
         return self.graph.add(ops.Activation(kind, alpha, beta), x)
 
-    def combine(self, kind: str, a: str, b: str) -> str:
-        return self.graph.add(ops.Binary(kind), a, b)
+    def combine(self, kind: str, *terms: str) -> str:
+        return lowering.combine(self.graph, kind, *terms)
 
     def move(self, op: Op, *values: Value) -> Value:
         """Apply an operator that only moves values: at once, and in their own type, if they are known."""

@@ -1,9 +1,8 @@
 """The contents of an ONNX file as plain data, with everything checked that does not depend on shapes."""
 
-import contextlib
 import functools
 import graphlib
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from google.protobuf.message import DecodeError
 from netlap_engine.errors import ModelError, UnsupportedError
 from netlap_engine.formats.onnx.reading import wire
 from netlap_engine.formats.onnx.reading.tensors import FLOAT_TYPES, MAX_RANK, Known, TensorReader, type_name
+from netlap_engine.formats.source import blame
 
 OLDEST_OPSET = 11
 MAX_NODES = 1_000_000
@@ -47,14 +47,6 @@ class Model:
     operations: tuple[Operation, ...]  # in an order in which they can run
     data_keys: tuple[Hashable, ...]  # of the files of external data
     problems: tuple[str, ...]  # what is valid but unsupported, for the one error that lists it all
-
-
-@contextlib.contextmanager
-def blame(label: str) -> Iterator[None]:
-    try:
-        yield
-    except (ModelError, UnsupportedError) as error:
-        raise type(error)(f"{label}: {error}") from None
 
 
 def parse(data: memoryview, folder: Path | None) -> Model:

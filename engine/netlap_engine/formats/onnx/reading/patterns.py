@@ -18,6 +18,7 @@ ACTIVATIONS = (
     *(ops.Activation(kind) for kind in ("swish", "mish", "gelu", "gelu_tanh")),
     *(ops.Activation(kind, 1 / 6, 0.5) for kind in ("hard_swish", "hard_sigmoid")),
 )
+_LAST_STEPS = ("mul", "div", "affine")  # the kinds with which a spelling can end
 _LONGEST_SPELLING = 12  # nodes; GELU's tanh form takes 9
 _FAR = np.geomspace(10, 1e12, 23)
 _PROBES: Array = np.concatenate(
@@ -64,11 +65,7 @@ class _Matcher:
 
     def _activation(self, node: Node) -> Node | None:
         """Each of ACTIVATIONS has many spellings, so they are told by what they compute at _PROBES."""
-        if not isinstance(node.op, ops.Binary | ops.Activation) or node.op.kind not in (
-            "mul",
-            "div",
-            "affine",
-        ):
+        if not isinstance(node.op, ops.Binary | ops.Activation) or node.op.kind not in _LAST_STEPS:
             return None
         for x, steps in self._functions_of_one_tensor(node):
             values = {x: _PROBES}

@@ -12,11 +12,12 @@ from netlap_engine.formats.files import map_file
 from netlap_engine.formats.onnx.reading import patterns
 from netlap_engine.formats.onnx.reading.codes import Codes
 from netlap_engine.formats.onnx.reading.context import Budget, Context, Value, Values, add_constant
-from netlap_engine.formats.onnx.reading.model import blame, parse
+from netlap_engine.formats.onnx.reading.model import parse
 from netlap_engine.formats.onnx.reading.operators.quantization import follow_codes, warn_of_float_products
 from netlap_engine.formats.onnx.reading.registry import NEEDED_INPUTS, Operator
 from netlap_engine.formats.onnx.reading.support import choose_operators
 from netlap_engine.formats.onnx.reading.tensors import Known
+from netlap_engine.formats.source import blame
 from netlap_engine.graph import Graph, GraphBuilder, Op, format_shape
 from netlap_engine.weights import Array, Shape, Weight
 

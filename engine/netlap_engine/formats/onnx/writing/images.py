@@ -2,6 +2,7 @@
 
 import functools
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -50,7 +51,7 @@ def pool(draft: Draft, node: Node, op: ops.Pool) -> Value:
         if not padding_fits:
             pads = draft.integers((0, 0, top, left, 0, 0, bottom, right))
             x = draft.add("Pad", x, pads, draft.number(LOWEST))
-            window = ops.Window(window.kernel, window.stride, dilation=window.dilation)
+            window = replace(window, pads=(0, 0, 0, 0))
         y = draft.add("MaxPool", x, **_window(window))
     elif padding_fits and window.dilation == (1, 1):
         y = draft.add("AveragePool", x, count_include_pad=int(op.count_padding), **_window(window))
@@ -70,7 +71,7 @@ def _without_unused_padding(window: ops.Window, shape: Shape) -> ops.Window:
     for axis in (0, 1):
         reach = (size[axis] - 1) * window.stride[axis] + window.span[axis] - pads[axis] - shape[2 + axis]
         pads[2 + axis] = min(pads[2 + axis], max(reach, pads[axis]))
-    return ops.Window(window.kernel, window.stride, (pads[0], pads[1], pads[2], pads[3]), window.dilation)
+    return replace(window, pads=(pads[0], pads[1], pads[2], pads[3]))
 
 
 def response_norm(draft: Draft, node: Node, op: ResponseNorm) -> Value:

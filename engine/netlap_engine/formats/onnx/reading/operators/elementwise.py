@@ -1,6 +1,5 @@
 """Activations and arithmetic."""
 
-import functools
 import math
 
 import numpy as np
@@ -16,6 +15,7 @@ from netlap_engine.ops.checks import require
 from netlap_engine.ops.reduction import LOWEST
 from netlap_engine.weights import Computed
 
+_SMALLEST_DIVISOR = 1e-30  # for which multiplying by the inverse is as good as dividing
 _PLAIN = {
     **{
         name: Activation(name.lower())
@@ -75,10 +75,8 @@ def _power(node: Context) -> str:
     x = node.tensor()
     if (exponent := _scalar(node, 1)) is None:
         raise UnsupportedError("the exponent must be one finite number")
-    if exponent == 2:
-        return node.combine("mul", x, x)
-    if exponent == 3:
-        return node.combine("mul", node.combine("mul", x, x), x)
+    if exponent in (2, 3):
+        return node.combine("mul", *[x] * int(exponent))
     return node.apply("sqrt", x) if exponent == 0.5 else node.apply("power", x, exponent)
 
 
@@ -114,8 +112,7 @@ def _arithmetic(node: Context) -> str:
     kind = "add" if node.operation.type in ("Sum", "Mean") else node.operation.type.lower()
     result = _with_small_constant(node, kind) if node.count == 2 else None
     if result is None:
-        operands = [node.tensor(index) for index in range(node.count)]
-        result = functools.reduce(lambda a, b: node.combine(kind, a, b), operands)
+        result = node.combine(kind, *map(node.tensor, range(node.count)))
     return node.apply("affine", result, 1 / node.count) if node.operation.type == "Mean" else result
 
 
@@ -130,7 +127,7 @@ def _with_small_constant(node: Context, kind: str) -> str | None:
             return _clamp(node, x, *((number, -LOWEST) if kind == "max" else (LOWEST, number)))
         if kind in ("add", "sub"):
             return node.apply("affine", x, *((1.0, sign * number) if constant else (sign, number)))
-        if kind == "mul" or abs(number) > 1e-30:
+        if kind == "mul" or abs(number) > _SMALLEST_DIVISOR:
             return node.apply("affine", x, number if kind == "mul" else 1 / number)
     if (axis := _vector_axis(node, constant)) is None or kind in ("max", "min"):
         return None
@@ -138,7 +135,7 @@ def _with_small_constant(node: Context, kind: str) -> str | None:
     if kind == "mul":
         weights = {"scale": vector}
     elif kind == "div":
-        if not (np.abs(node.known(constant)).astype(np.float32) > 1e-30).all():
+        if not (np.abs(node.known(constant)).astype(np.float32) > _SMALLEST_DIVISOR).all():
             return None
         weights = {"scale": Computed(vector.shape, "reciprocal", np.reciprocal, vector)}
     elif kind == "sub" and constant:

@@ -25,32 +25,20 @@ def _transposed_filters(node: Context) -> Weight:
     return node.filters("transposed", np.transpose, axis=1)
 
 
-def _swap_last_two(node: Context, x: str) -> str:
-    rank = len(node.graph.shape(x))
-    return node.graph.add(ops.Transpose((*range(rank - 2), rank - 1, rank - 2)), x)
-
-
 @translates("MatMul", inputs=2)
 def _matmul(node: Context) -> str:
     require(bool(node.shape(0) and node.shape(1)), "it cannot multiply scalars")
     if node.is_known(1) and len(node.shape(1)) == 2:
         return _times_weight(node, node.tensor(), {"weight": _transposed_filters(node)})
-    return _product(node, node.tensor(0), node.tensor(1))
-
-
-def _product(node: Context, a: str, b: str) -> str:
-    graph, left, right = node.graph, node.graph.shape(a), node.graph.shape(b)
-    a = lowering.reshape(graph, a, left if len(left) > 1 else (1, *left))
-    b = lowering.reshape(graph, b, right if len(right) > 1 else (*right, 1))
-    product = graph.add(ops.MatMul(), a, b)
-    kept = (*left[-2:-1], *(right[-1:] if len(right) > 1 else ()))  # a vector's added axis goes again
-    return lowering.reshape(graph, product, (*graph.shape(product)[:-2], *kept))
+    return lowering.mat_mul(node.graph, node.tensor(0), node.tensor(1))
 
 
 @translates("Gemm", inputs=3, alpha=ANY, beta=ANY, transA=(0, 1), transB=(0, 1))
 def _gemm(node: Context) -> str:
     require(len(node.shape(0)) >= 1 and len(node.shape(1)) == 2, "its second input must be a matrix")
-    a = _swap_last_two(node, node.tensor()) if node["transA"] and len(node.shape()) > 1 else node.tensor()
+    graph, a = node.graph, node.tensor()
+    if node["transA"] and len(node.shape()) > 1:
+        a = lowering.swap_last_two(graph, a)
     if node.is_known(1):
         weights = {"weight": node.filters() if node["transB"] else _transposed_filters(node)}
         outputs = weights["weight"].shape[0]
@@ -59,16 +47,12 @@ def _gemm(node: Context) -> str:
             return _times_weight(node, a, weights | {"bias": node.vector(2)})
         product = _times_weight(node, a, weights)
     else:
-        b = _swap_last_two(node, node.tensor(1)) if node["transB"] else node.tensor(1)
-        product = _product(node, a, b)
-    product = _scaled(node, product, node["alpha"])
+        b = lowering.swap_last_two(graph, node.tensor(1)) if node["transB"] else node.tensor(1)
+        product = lowering.mat_mul(graph, a, b)
+    product = lowering.scaled(graph, product, node["alpha"])
     if not node.has(2) or node["beta"] == 0:
         return product
-    return _add_into(node, product, _scaled(node, node.tensor(2), node["beta"]))
-
-
-def _scaled(node: Context, x: str, factor: float) -> str:
-    return x if factor == 1 else node.apply("affine", x, factor)
+    return _add_into(node, product, lowering.scaled(graph, node.tensor(2), node["beta"]))
 
 
 def _add_into(node: Context, x: str, term: str) -> str:
@@ -84,8 +68,8 @@ def _attention(node: Context) -> str:
     batch, heads, length, width = graph.shape(query)
     if graph.shape(key)[1] != heads:
         raise UnsupportedError("heads that share their keys are not supported")
-    query = _scaled(node, query, node.get("scale", width**-0.5))
-    scores = graph.add(ops.MatMul(), query, _swap_last_two(node, key))
+    query = lowering.scaled(graph, query, node.get("scale", width**-0.5))
+    scores = graph.add(ops.MatMul(), query, lowering.swap_last_two(graph, key))
     if node.has(3):
         if node.shape(3)[-1:] != graph.shape(scores)[-1:]:
             raise UnsupportedError("the mask must have a column for every key")

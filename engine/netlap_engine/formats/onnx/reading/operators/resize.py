@@ -13,6 +13,7 @@ from netlap_engine.formats.onnx.reading.registry import ANY, translates
 from netlap_engine.ops.checks import require
 
 MAX_SIZE = 1 << 20
+_MAX_DENOMINATOR = 4096  # of a fraction that a float32 scale is taken to mean
 _ROUNDINGS = {
     "floor": "floor",
     "ceil": "ceil",
@@ -69,7 +70,7 @@ def _target(node: Context) -> tuple[list[int], list[Fraction]]:
         for axis, scale in zip(axes, node.known(2).astype(np.float32).flat, strict=True):
             require(0 < float(scale) <= MAX_SIZE, f"a scale is {scale}")
             sizes[axis] = int(scale * np.float32(shape[axis]))
-            scales[axis] = Fraction(float(scale)).limit_denominator(4096)  # 0.6, not 0.60000002
+            scales[axis] = Fraction(float(scale)).limit_denominator(_MAX_DENOMINATOR)  # 0.6, not 0.60000002
             if not math.isclose(scales[axis], scale, rel_tol=2e-7):
                 scales[axis] = Fraction(float(scale))
         return sizes, scales

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 
 from netlap_engine import ops
 from netlap_engine.errors import UnsupportedError
-from netlap_engine.formats import lowering
+from netlap_engine.formats import lowering, padding
+from netlap_engine.formats.deconvolution import deconvolve
 from netlap_engine.formats.onnx.reading.context import MAX_PIECES, Context
 from netlap_engine.formats.onnx.reading.registry import ANY, translates
 from netlap_engine.formats.onnx.reading.tensors import Known
@@ -22,7 +23,7 @@ _WINDOW = {
 def each_image(node: Context, apply: Callable[[str], str]) -> str:
     """Our operators take one image, so a batch is cut up, and a signal becomes an image of one row."""
     graph, shape = node.graph, node.shape()
-    _spatial_axes(node)
+    _spatial_axes(node)  # raises unless there are one or two
     if shape[0] > MAX_PIECES:
         raise UnsupportedError(f"a batch of {shape[0]:,} is over the limit of {MAX_PIECES:,}")
     x = lowering.reshape(graph, node.tensor(), (*shape[:2], *_extents(node)))
@@ -67,18 +68,11 @@ def _window(node: Context, kernel: Sequence[int]) -> ops.Window:
     return window
 
 
-def _shared_out(node: Context, window: ops.Window, totals: Sequence[int]) -> ops.Window:
-    """The window with each axis's padding split in two; SAME_UPPER puts an odd pixel last."""
-    top, left = (total // 2 if node["auto_pad"] == "SAME_UPPER" else total - total // 2 for total in totals)
-    return dataclasses.replace(window, pads=(top, left, totals[0] - top, totals[1] - left))
-
-
 def _padded_window(node: Context, kernel: Sequence[int]) -> ops.Window:
     window = _window(node, kernel)
     if not node["auto_pad"].startswith("SAME"):
         return window
-    axes = zip(_extents(node), window.stride, window.span, strict=True)
-    return _shared_out(node, window, [max(span - 1 - (size - 1) % stride, 0) for size, stride, span in axes])
+    return padding.same(window, _extents(node), odd_before=node["auto_pad"] == "SAME_LOWER")
 
 
 def _with_rows(filters: Known) -> Known:
@@ -106,12 +100,15 @@ def _deconvolution(node: Context) -> str:
     window, groups, extents = _window(node, node.shape(1)[2:]), node["group"], _extents(node)
     extra = _pair(node, "output_padding", node.get("output_padding"), 0)
     full = [(extents[a] - 1) * window.stride[a] + window.span[a] + extra[a] for a in (0, 1)]
+    odd_before = node["auto_pad"] != "SAME_UPPER"
     if node.get("output_shape"):
         wanted = _pair(node, "output_shape", node["output_shape"][-_spatial_axes(node) :], 1)
-        window = _shared_out(node, window, [max(full[a] - wanted[a], 0) for a in (0, 1)])
+        excess = [max(full[a] - wanted[a], 0) for a in (0, 1)]
+        window = padding.shared_out(window, excess, odd_before=odd_before)
         extra = (extra[0] + max(wanted[0] - full[0], 0), extra[1] + max(wanted[1] - full[1], 0))
     elif node["auto_pad"].startswith("SAME"):
-        window = _shared_out(node, window, [max(full[a] - extents[a] * window.stride[a], 0) for a in (0, 1)])
+        excess = [max(full[a] - extents[a] * window.stride[a], 0) for a in (0, 1)]
+        window = padding.shared_out(window, excess, odd_before=odd_before)
     channels, share = node.shape(1)[:2]
     require(groups >= 1 and channels % groups == 0, f"{groups} groups do not divide {channels} channels")
 
@@ -122,9 +119,7 @@ def _deconvolution(node: Context) -> str:
     weight = node.weight(1, f"filters first, {groups} groups", filters_first)
     return each_image(
         node,
-        lambda x: lowering.deconvolution(
-            node.graph, x, weight, _bias(node), window, groups=groups, output_padding=extra
-        ),
+        lambda x: deconvolve(node.graph, x, weight, _bias(node), window, groups=groups, output_padding=extra),
     )
 
 
