@@ -38,7 +38,7 @@ def model(tmp_path):
     [
         ("[upsample]\nstride=30000\n", r":5: .*the shape 4x120000x120000 is over the limit"),
         ("[connected]\noutput=40000000\n", r":5: .*the weights' shape 40000000x64 is over the limit"),
-        ("[connected]\noutput=9000\n[normalization]\nsize=9000\n", r":7: .*size is 9000, over the limit"),
+        ("[connected]\noutput=9000\n[normalization]\nsize=9000\n", r":8: .*size is 9000, over the limit"),
         ("[dropout]\n" * (cfg.MAX_LAYERS + 1), "over the limit of 100,000 layers"),
     ],
     ids=["tensor", "weights", "normalization", "layers"],

@@ -84,6 +84,19 @@ def test_the_step_has_the_operators_name_and_is_listed_as_a_fallback(tmp_path):
         assert any("layer_0 (twice)" in reason for reason in runner.settings.fallbacks)
 
 
+@pytest.mark.filterwarnings("error")
+def test_an_option_like_one_of_darknets_is_not_taken_for_a_misspelling(tmp_path):
+    register_operator("gain", lambda inputs, options: options["form"] * inputs[0])
+    assert np.array_equal(run(darknet(tmp_path, "[gain]\nform=2\n"))[0], 2 * X)
+
+
+@pytest.mark.parametrize("section", ["[crop]", "[reorg]", "[sam]\nfrom=1", "[shortcut]\nfrom=0"])
+def test_a_darknet_layer_that_needs_an_image_refuses_a_vector(section, tmp_path):
+    register_operator("flat", lambda inputs, _: inputs[0].ravel(), output_shapes=lambda *_: [(40,)])
+    with pytest.raises(ModelError, match=r"a\.cfg:7: layer_2 .* 40$"):
+        darknet(tmp_path, f"[dropout]\n[flat]\n{section}\n")
+
+
 def test_weights_are_synthetic_without_a_file(tmp_path):
     register_operator("own", lambda inputs, _: inputs[1], weight_shapes=lambda shapes, _: shapes)
     assert run(darknet(tmp_path, "[own]\n"))[0].std() > 0

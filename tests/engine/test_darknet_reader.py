@@ -179,18 +179,24 @@ def test_a_cfg_reads_the_same_however_it_was_saved(load, tmp_path, rewrite):
     [
         ("[dropout]\n[lstm]\n", UnsupportedError, r":6: layer_1 \[lstm\]: recurrent"),
         ("[local]\n", UnsupportedError, r":5: layer_0 \[local\]: locally connected"),
-        (LINEAR + "xnor=1\n", UnsupportedError, r":5: layer_0 \[convolutional\]: xnor=1"),
+        (LINEAR + "xnor=1\n", UnsupportedError, r":8: layer_0 \[convolutional\]: xnor=1"),
         ("[maxpol]\n", ModelError, r":5: .*did you mean 'maxpool'"),
-        (LINEAR + "stride=0\n", ModelError, r":5: .*stride is 0"),
-        (LINEAR + "size=-3\n", ModelError, r":5: .*size is -3"),
+        (LINEAR + "stride=0\n", ModelError, r":8: .*stride is 0"),
+        (LINEAR + "size=-3\n", ModelError, r":8: .*size is -3"),
         (LINEAR + "size=9\n", ModelError, r":5: .*9x9 window does not fit the 2x3 input"),
-        (LINEAR + "groups=3\n", ModelError, r":5: .*3 groups do not divide"),
+        (LINEAR + "groups=3\n", ModelError, r":8: .*3 groups do not divide"),
         ("[convolutional]\nfilters=2000000000\n", ModelError, r":5: .*over the limit"),
-        ("[route]\nlayers=0\n", ModelError, r":5: .*not an earlier layer"),
+        ("[route]\nlayers=0\n", ModelError, r":6: .*not an earlier layer"),
         ("[dropout]\n[shortcut]\n", ModelError, r":6: .*needs from="),
         ("[dropout]\n[upsample]\n[route]\nlayers=0,1\n", ModelError, r":7: .*cannot join 4x2x3 and 4x4x6"),
         ("[dropout]\n[upsample]\n[shortcut]\nfrom=0,0\n", ModelError, r":7: .*AlexeyAB's fork cannot add"),
         ("[yolo]\nclasses=80\n", ModelError, r":5: .*need 85 channels, but the layer before gives 4"),
+        ("[yolo]\nnum=1\nclasses=0\n", ModelError, r":7: .*classes is 0"),
+        ("[yolo]\nnum=1\nmask=1\n", ModelError, r":7: .*mask=1 names an anchor beyond"),
+        ("[maxpool]\npadding=-3\n", ModelError, r":6: .*padding is -3"),
+        ("[softmax]\ntemperature=1e99\n", ModelError, r":6: .*temperature is too large"),
+        ("[dropout]\n[shortcut]\nfrom=0\nweights_type=per_chanel\n", ModelError, r":8: .*'per_channel'"),
+        ("[detection]\n", UnsupportedError, r":5: .*coords=1"),  # a default has no line of its own
         ("stray words\n", ModelError, r":5: expected \[section\] or key=value"),
         ("", ModelError, r":1: no layer follows"),
     ],
@@ -198,6 +204,11 @@ def test_a_cfg_reads_the_same_however_it_was_saved(load, tmp_path, rewrite):
 def test_a_bad_cfg_is_told_its_line_and_cause(load, layers, error, message):
     with pytest.raises(error, match=r"a\.cfg" + message):
         load(layers)
+
+
+def test_a_bad_input_size_is_told_its_line(load):
+    with pytest.raises(ModelError, match=r"a\.cfg:3: \[net\]: height is 0"):
+        load(LINEAR, net=NET.replace("height=2", "height=0"))
 
 
 @pytest.mark.parametrize(("count", "cause"), [(9, "ends in layer_0"), (11, "left over")])

@@ -1,13 +1,16 @@
 """The text of a .cfg: sections of options, with numbers read as leniently as Darknet reads them."""
 
+import contextlib
 import difflib
 import math
 import re
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from netlap_engine.errors import ModelError, NetlapWarning
+from netlap_engine.errors import ModelError, NetlapError, NetlapWarning
+from netlap_engine.formats import source
 from netlap_engine.formats.files import read_lines
 
 MAX_LAYERS = 100_000
@@ -25,6 +28,15 @@ ALIASES = {
 _ALIKE = 0.75  # one wrong letter in four
 _INTEGER = re.compile(r"[-+]?[0-9]+")
 _FLOAT = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+
+
+class OptionError(Exception):
+    """A fault in one option's value, which `Section.blame` turns into a `kind` with that option's line."""
+
+    def __init__(self, key: str, message: str, kind: type[NetlapError] = ModelError) -> None:
+        super().__init__(message)
+        self.key = key
+        self.kind = kind
 
 
 @dataclass(frozen=True)
@@ -46,8 +58,17 @@ class Section:
         self.sought.add(key)
         return key in self.options
 
-    def where(self, key: str = "") -> str:
-        return f"{self.path}:{self.options[key].line if key in self else self.line}"
+    def where(self, key: str | None = None) -> str:
+        return f"{self.path}:{self.options[key].line if key in self.options else self.line}"
+
+    @contextlib.contextmanager
+    def blame(self, label: str) -> Iterator[None]:
+        """Errors in the block get the line of their option, or else of the section."""
+        try:
+            with source.blame(f"{self.where()}: {label}"):
+                yield
+        except OptionError as error:
+            raise error.kind(f"{self.where(error.key)}: {label}: {error}") from None
 
     def warn(self, key: str, message: str) -> None:
         warnings.warn(f"{self.where(key)}: {message}", NetlapWarning, stacklevel=1)
@@ -66,9 +87,11 @@ class Section:
         return self._integer(key, self.options[key].text) if key in self else default
 
     def positive(self, key: str, default: int) -> int:
-        value = self.integer(key, default)
-        if value < 1:
-            raise ModelError(f"{key} is {value}; it must be 1 or more")
+        return self.at_least(1, key, default)
+
+    def at_least(self, least: int, key: str, default: int) -> int:
+        if (value := self.integer(key, default)) < least:
+            raise OptionError(key, f"{key} is {value}; it must be {least} or more")
         return value
 
     def number(self, key: str, default: float) -> float:
@@ -86,13 +109,13 @@ class Section:
     def _integer(self, key: str, text: str) -> int:
         digits = self._prefix(key, text, _INTEGER)
         if len(digits) > 10:
-            raise ModelError(f"{key} is too large")
+            raise OptionError(key, f"{key} is too large")
         return int(digits)
 
     def _number(self, key: str, text: str) -> float:
         value = float(self._prefix(key, text, _FLOAT))
         if not math.isfinite(value) or abs(value) > 1e30:
-            raise ModelError(f"{key} is too large")
+            raise OptionError(key, f"{key} is too large")
         return value
 
     def _prefix(self, key: str, text: str, pattern: re.Pattern[str]) -> str:

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from netlap_engine.errors import ModelError
-from netlap_engine.formats.darknet.cfg import Section
+from netlap_engine.formats.darknet.cfg import OptionError, Section
 from netlap_engine.formats.darknet.weights_file import Cursor
 from netlap_engine.graph import GraphBuilder
+from netlap_engine.ops import checks
 from netlap_engine.weights import Shape, Unset, Weight
 
 INPUT = "data"
@@ -28,6 +29,10 @@ class Context:
     def previous(self) -> str:
         return layer_name(self.index - 1) if self.index else INPUT
 
+    def image(self) -> tuple[int, int, int]:
+        """The previous layer's shape. Only a registered operator can give another rank."""
+        return checks.image(self.graph.shape(self.previous))
+
     def references(self, key: str) -> list[int]:
         """The earlier layers that an option lists: negative is relative, the rest absolute."""
         if key not in self.section:
@@ -36,7 +41,9 @@ class Context:
         for written in self.section.integers(key):
             indices.append(self.index + written if written < 0 else written)
             if not 0 <= indices[-1] < self.index:
-                raise ModelError(f"{key}={written} means layer {indices[-1]}, which is not an earlier layer")
+                raise OptionError(
+                    key, f"{key}={written} means layer {indices[-1]}, which is not an earlier layer"
+                )
         return indices
 
     def tensors(self, key: str) -> list[str]:

@@ -11,6 +11,7 @@ def custom_layer(layer: Context) -> str:
     section = layer.section
     inputs = [layer.previous, *(layer.tensors("from") if "from" in section else [])]
     attributes = {key: _value(option.text) for key, option in section.options.items()}
+    section.sought.update(attributes)  # the operator gets them all, so none is a misspelling
     return custom.add(layer.graph, section.kind, inputs, attributes, take=layer.take)[0]
 
 

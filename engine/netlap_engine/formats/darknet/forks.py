@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from netlap_engine.errors import ModelError, UnsupportedError
-from netlap_engine.formats.darknet.cfg import Section
+from netlap_engine.formats.darknet.cfg import OptionError, Section
 
 PJREDDIE = "pjreddie"
 ALEXEYAB = "AlexeyAB"
@@ -74,7 +74,7 @@ def as_read_by(fork: str, section: Section) -> Section:
         raise UnsupportedError(f"{REFUSED_LAYERS[section.kind]} not supported")
     for key in REFUSED_OPTIONS.get(section.kind, ()):
         if section.text(key, "0") != "0":
-            raise UnsupportedError(f"{key}={section.text(key, '')} is not supported")
+            raise OptionError(key, f"{key}={section.text(key, '')} is not supported", UnsupportedError)
     if fork == PJREDDIE and section.kind in ALEXEYAB_LAYERS:
         raise ModelError(f"only {ALEXEYAB}'s fork has this layer")
     other = ALEXEYAB if fork == PJREDDIE else PJREDDIE

@@ -3,8 +3,9 @@
 import math
 
 from netlap_engine import ops
-from netlap_engine.errors import ModelError, UnsupportedError
+from netlap_engine.errors import UnsupportedError
 from netlap_engine.formats import lowering
+from netlap_engine.formats.darknet.cfg import OptionError
 from netlap_engine.formats.darknet.context import Context
 
 MAX_ANCHORS = 10_000
@@ -13,7 +14,7 @@ MAX_ANCHORS = 10_000
 def _anchors(layer: Context) -> list[tuple[float, float]]:
     count = layer.section.positive("num", 1)
     if count > MAX_ANCHORS:
-        raise ModelError(f"num is {count}, over the limit of {MAX_ANCHORS:,} anchors")
+        raise OptionError("num", f"num is {count}, over the limit of {MAX_ANCHORS:,} anchors")
     given = layer.section.numbers("anchors")
     if 0 < len(given) < 2 * count:
         layer.section.warn(
@@ -26,7 +27,7 @@ def _anchors(layer: Context) -> list[tuple[float, float]]:
 
 def _require_four_coordinates(layer: Context, default: int) -> None:
     if (coords := layer.section.integer("coords", default)) != 4:
-        raise UnsupportedError(f"coords={coords} is not supported; a box has 4")
+        raise OptionError("coords", f"coords={coords} is not supported; a box has 4", UnsupportedError)
 
 
 def yolo(layer: Context) -> str:
@@ -34,10 +35,12 @@ def yolo(layer: Context) -> str:
     anchors = _anchors(layer)
     mask = section.integers("mask") or list(range(len(anchors)))
     if not all(0 <= index < len(anchors) for index in mask):
-        raise ModelError(f"mask={section.text('mask', '')} names an anchor beyond num={len(anchors)}")
+        raise OptionError(
+            "mask", f"mask={section.text('mask', '')} names an anchor beyond num={len(anchors)}"
+        )
     distance_powers = {"greedynms": 0.6, "diounms": section.number("beta_nms", 0.6)}
     head = ops.YoloHead(
-        section.integer("classes", 20),
+        section.positive("classes", 20),
         tuple(anchors[index] for index in mask),
         scale_xy=section.number("scale_x_y", 1.0),
         new_coords=bool(section.integer("new_coords", 0)),
@@ -50,7 +53,7 @@ def region(layer: Context) -> str:
     """In pjreddie's layout under either fork, so that all heads decode alike."""
     _require_four_coordinates(layer, 4)
     head = ops.YoloHead(
-        layer.section.integer("classes", 20),
+        layer.section.positive("classes", 20),
         tuple(_anchors(layer)),
         anchors_in_cells=True,
         class_softmax=bool(layer.section.integer("softmax", 0)),

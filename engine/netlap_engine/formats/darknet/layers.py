@@ -9,11 +9,12 @@ from netlap_engine.errors import ModelError
 from netlap_engine.formats import lowering, padding
 from netlap_engine.formats.darknet import heads
 from netlap_engine.formats.darknet.activations import activate
-from netlap_engine.formats.darknet.cfg import Section
+from netlap_engine.formats.darknet.cfg import OptionError, Section
 from netlap_engine.formats.darknet.context import Context
 from netlap_engine.formats.darknet.forks import ALEXEYAB, PJREDDIE
 from netlap_engine.formats.darknet.shortcut import shortcut
 from netlap_engine.graph import Op, format_shape
+from netlap_engine.ops.checks import image
 from netlap_engine.weights import Weight
 
 _BATCH_NORM = {PJREDDIE: ops.BatchNorm(0.0, root_epsilon=1e-6), ALEXEYAB: ops.BatchNorm(1e-5)}
@@ -42,7 +43,8 @@ def _strides(layer: Context) -> tuple[int, int]:
 
 
 def _padding(section: Section, size: int) -> int:
-    flag, pixels = section.integer("pad", 0), section.integer("padding", 0)
+    flag = section.integer("pad", 0)
+    pixels = section.integer("padding", 0) if flag else section.at_least(0, "padding", 0)
     if flag and (flag not in (1, size // 2) or pixels not in (0, size // 2)):
         section.warn(
             "pad",
@@ -54,17 +56,22 @@ def _padding(section: Section, size: int) -> int:
 def convolutional(layer: Context) -> str:
     section = layer.section
     filters, size, groups = (section.positive(key, 1) for key in ("filters", "size", "groups"))
+    channels = layer.image()[0]
+    if channels % groups or filters % groups:
+        raise OptionError(
+            "groups", f"{groups} groups do not divide {channels} channels and {filters} filters"
+        )
     dilation = section.positive("dilation", 1) if size > 1 else 1
     pad = dilation * _padding(section, size)
     window = ops.Window((size, size), _strides(layer), (pad, pad, pad, pad), (dilation, dilation))
     if "share_index" in section:
         owner = layer.references("share_index")[0]
         if owner not in layer.filters:
-            raise ModelError(f"share_index names layer {owner}, which is not convolutional")
+            raise OptionError("share_index", f"share_index names layer {owner}, which is not convolutional")
         weights = layer.filters[owner]
     else:
         weights = {"bias": layer.take((filters,)), **_statistics(layer, filters)}
-        shape = (filters, layer.graph.shape(layer.previous)[0] // groups, size, size)
+        shape = (filters, channels // groups, size, size)
         weights["weight"] = layer.take(shape, transposed=bool(section.integer("flipped", 0)))
     layer.filters[layer.index] = weights
     return _weighted(layer, ops.Conv(filters, window, groups), weights)
@@ -89,7 +96,7 @@ def batchnorm(layer: Context) -> str:
 
 def _pool(kind: str, layer: Context) -> str:
     size = layer.section.positive("size", layer.section.positive("stride", 1))
-    total = layer.section.integer("padding", size - 1)
+    total = layer.section.at_least(0, "padding", size - 1)
     if "pad" in layer.section:
         layer.section.warn(
             "pad", f"like Darknet, we ignore pad in a pool; padding is {total}, over both sides"
@@ -107,12 +114,14 @@ def route(layer: Context) -> str:
     parts = layer.tensors("layers")
     groups, chosen = layer.section.positive("groups", 1), layer.section.integer("group_id", 0)
     if not 0 <= chosen < groups:
-        raise ModelError(f"group_id is {chosen}, but there are {groups} groups")
+        raise OptionError("group_id", f"group_id is {chosen}, but there are {groups} groups")
 
     def group_of(x: str) -> str:
         width, left = divmod(graph.shape(x)[0], groups)
         if left:
-            raise ModelError(f"{groups} groups do not divide the {graph.shape(x)[0]} channels of {x}")
+            raise OptionError(
+                "groups", f"{groups} groups do not divide the {graph.shape(x)[0]} channels of {x}"
+            )
         return lowering.cut(graph, x, 0, range(chosen * width, (chosen + 1) * width))
 
     parts = [group_of(part) for part in parts]
@@ -121,9 +130,9 @@ def route(layer: Context) -> str:
 
 def _block_size(layer: Context, stride: int) -> tuple[int, int, int]:
     """Channels, and the rows and columns of stride x stride blocks, which must tile the input."""
-    channels, height, width = layer.graph.shape(layer.previous)
+    channels, height, width = layer.image()
     if height % stride or width % stride:
-        raise ModelError(f"stride {stride} does not divide the {height}x{width} input")
+        raise OptionError("stride", f"stride {stride} does not divide the {height}x{width} input")
     return channels, height // stride, width // stride
 
 
@@ -134,7 +143,7 @@ def reorg(layer: Context) -> str:
     if layer.section.kind == "reorg3d":
         blocks = (channels, rows, stride, columns, stride)
     elif channels % stride**2:
-        raise ModelError(f"stride {stride} squared does not divide the {channels} channels")
+        raise OptionError("stride", f"stride {stride} squared does not divide the {channels} channels")
     else:
         blocks = (channels // stride**2, rows * stride, stride, columns * stride, stride)
     x = layer.graph.add(ops.Reshape(blocks), layer.previous)
@@ -145,7 +154,7 @@ def reorg(layer: Context) -> str:
 def upsample(layer: Context) -> str:
     stride, scale = layer.section.integer("stride", 2), layer.section.number("scale", 1.0)
     if stride == 0:
-        raise ModelError("stride is 0")
+        raise OptionError("stride", "stride is 0")
     if stride > 0:
         x = layer.graph.add(ops.Upsample((stride, stride)), layer.previous)
     else:  # shrinks by summing blocks
@@ -158,7 +167,7 @@ def upsample(layer: Context) -> str:
 
 
 def crop(layer: Context) -> str:
-    channels, height, width = layer.graph.shape(layer.previous)
+    channels, height, width = layer.image()
     rows, columns = layer.section.positive("crop_height", 1), layer.section.positive("crop_width", 1)
     top, left = (height - rows) // 2, (width - columns) // 2
     kept = (range(channels), range(top, top + rows), range(left, left + columns))
@@ -171,9 +180,9 @@ def softmax(layer: Context) -> str:
     size = math.prod(graph.shape(x))
     groups, temperature = layer.section.positive("groups", 1), layer.section.number("temperature", 1.0)
     if size % groups:
-        raise ModelError(f"{groups} groups do not divide {size} values")
+        raise OptionError("groups", f"{groups} groups do not divide {size} values")
     if abs(temperature) < 1e-30:
-        raise ModelError("temperature is 0")
+        raise OptionError("temperature", "temperature is 0")
     x = lowering.scaled(graph, x, 1 / temperature)
     if groups == 1 and graph.shape(x) == (size, 1, 1):
         return graph.add(ops.Softmax(0), x)
@@ -189,9 +198,9 @@ def normalization(layer: Context) -> str:
     graph, section, x = layer.graph, layer.section, layer.previous
     size, channels = section.positive("size", 5), graph.shape(x)[0]
     if size > lowering.MAX_NEIGHBOURS:
-        raise ModelError(f"size is {size}, over the limit of {lowering.MAX_NEIGHBOURS:,}")
+        raise OptionError("size", f"size is {size}, over the limit of {lowering.MAX_NEIGHBOURS:,}")
     if size // 2 >= channels:
-        raise ModelError(f"size {size} is too large for {channels} channels")
+        raise OptionError("size", f"size {size} is too large for {channels} channels")
     squares = graph.add(ops.Binary("mul"), x, x)
     padded = graph.add(ops.Pad((((size - 1) // 2, size // 2), (0, 0), (0, 0))), squares)
     shifted = [
@@ -212,7 +221,7 @@ def normalization(layer: Context) -> str:
 def _gate(layer: Context) -> str:
     """[scale_channels] and [sam]: `from` times the previous layer."""
     source = layer.tensors("from")[0]
-    channels, height, width = wanted = layer.graph.shape(source)
+    channels, height, width = wanted = image(layer.graph.shape(source))
     if layer.section.kind == "scale_channels":
         wanted = (1, height, width) if layer.section.integer("scale_wh", 0) else (channels, 1, 1)
     if (given := layer.graph.shape(layer.previous)) != wanted:

@@ -1,6 +1,5 @@
 """A cfg and its weights file as a graph."""
 
-import contextlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -12,7 +11,6 @@ from netlap_engine.formats.darknet.context import INPUT, Context, layer_name
 from netlap_engine.formats.darknet.custom import custom_layer
 from netlap_engine.formats.darknet.layers import HEADS, LAYERS
 from netlap_engine.formats.darknet.weights_file import Cursor, WeightsFile
-from netlap_engine.formats.source import blame
 from netlap_engine.graph import Graph, GraphBuilder, format_shape
 from netlap_engine.weights import Shape, Weight
 
@@ -27,7 +25,7 @@ class DarknetSource:
         net, self._sections = cfg.parse(path)
         self._fork = fork or forks.detect([net, *self._sections])
         self._file = None if weights is None else WeightsFile(weights, self._fork)
-        with _blame(net, "[net]"):
+        with net.blame("[net]"):
             net = forks.as_read_by(self._fork, net)
             self._shape = _input_shape(net)
             letterbox = self._fork == forks.PJREDDIE or bool(net.integer("letter_box", 0))
@@ -49,11 +47,11 @@ class DarknetSource:
     def _build(self, shape: Shape) -> Graph:
         graph, cursor = GraphBuilder(), Cursor(self._file)
         filters: dict[int, dict[str, Weight]] = {}
-        with _blame(self._net, "[net]"):
+        with self._net.blame("[net]"):
             graph.input(INPUT, shape)
         for index, section in enumerate(self._sections):
             name = layer_name(index)
-            with _blame(section, f"{name} [{section.kind[:40]}]"):
+            with section.blame(f"{name} [{section.kind[:40]}]"):
                 if custom.is_registered(section.kind):
                     translate: Callable[[Context], str] = custom_layer
                 else:
@@ -82,7 +80,3 @@ def _input_shape(net: cfg.Section) -> Shape:
     if missing := [key for key in keys if key not in net]:
         raise ModelError(f"it needs {' and '.join(missing)}")
     return tuple(net.positive(key, 0) for key in keys)
-
-
-def _blame(section: cfg.Section, label: str) -> contextlib.AbstractContextManager[None]:
-    return blame(f"{section.where()}: {label}")

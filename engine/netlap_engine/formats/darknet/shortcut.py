@@ -3,13 +3,17 @@
 import numpy as np
 
 from netlap_engine import ops
-from netlap_engine.errors import ModelError
+from netlap_engine.errors import ModelError, nearest
 from netlap_engine.formats import lowering
 from netlap_engine.formats.darknet.activations import activate
+from netlap_engine.formats.darknet.cfg import OptionError
 from netlap_engine.formats.darknet.context import Context
 from netlap_engine.formats.darknet.forks import PJREDDIE
 from netlap_engine.graph import GraphBuilder, format_shape
+from netlap_engine.ops.checks import require
 from netlap_engine.weights import Array, Computed, Shape, Weight
+
+_RULES = ("none", "relu", "avg_relu", "softmax")  # by which learned factors are normalised
 
 
 def shortcut(layer: Context) -> str:
@@ -33,6 +37,7 @@ def shortcut(layer: Context) -> str:
 
 def _overlap(source: Shape, target: Shape) -> tuple[Shape, int, int]:
     """How many channels, rows and columns meet, and the pixel step in the source and in the target."""
+    require(len(source) == len(target) == 3, f"cannot add {format_shape(source)} to {format_shape(target)}")
     steps = [(max(a // b, 1), max(b // a, 1)) for a, b in zip(source[1:], target[1:], strict=True)]
     if steps[0] != steps[1]:
         raise ModelError(
@@ -82,8 +87,10 @@ def _weighted(layer: Context, terms: list[str]) -> list[str]:
     widths = {"none": 0, "per_feature": 1, "per_layer": 1, "per_channel": channels}
     kind = layer.section.text("weights_type", "none")
     rule = layer.section.text("weights_normalization", "none")
-    if kind not in widths or rule not in ("none", "relu", "avg_relu", "softmax"):
-        raise ModelError(f"unknown weights_type {kind!r} or weights_normalization {rule!r}")
+    if kind not in widths:
+        raise OptionError("weights_type", f"unknown weights_type {kind!r}{nearest(kind, widths)}")
+    if rule not in _RULES:
+        raise OptionError("weights_normalization", f"unknown normalization {rule!r}{nearest(rule, _RULES)}")
     if not widths[kind]:
         return terms
     stored = layer.take((len(terms), widths[kind]))
