@@ -189,6 +189,7 @@ def test_a_fault_is_reported_with_its_file_and_line(small, old, new, message):
     ("data", "message"),
     [
         (weights()[:-4], r":6: fc \[InnerProduct\]: .*net.bin ends in this layer"),
+        (b"", r":4: conv .*net.bin ends in this layer, after 0 bytes"),
         (weights() + bytes(4), "76 bytes, but net.param needs 72"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
     ],

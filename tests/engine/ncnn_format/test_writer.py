@@ -161,6 +161,21 @@ def test_outputs_that_are_inputs_copies_or_read_again_keep_their_names(tmp_path)
     check(net.done(first, *copies, net.conv(first, 2)), tmp_path)
 
 
+def test_a_split_keeps_clear_of_the_models_own_names(tmp_path):
+    net = Sketch()
+    shared = x = net.add(ops.Activation("tanh"), net.input("x", (4,)), name="a")
+    for name in ("a_source", "a_split", "a_split_0"):
+        x = net.add(ops.Binary("add"), x, shared, name=name)
+    check(net.done(shared, x), tmp_path)
+
+
+def test_the_empty_bin_of_a_network_without_weights_loads_again(tmp_path):
+    net = Sketch()
+    graph = net.done(net.add(ops.Activation("tanh"), net.input("x", (4,))))
+    save_model(graph, tmp_path / "net.param", "fp32")
+    assert netlap_engine.load(tmp_path / "net.param", tmp_path / "net.bin").metadata["weights"] == "file"
+
+
 def test_awkward_names_become_single_distinct_words(tmp_path):
     net = Sketch()
     x = net.input("my input", (4,))

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from netlap_engine.formats.ncnn.param import ARRAY_KEY, MAGIC, SHAPE_HINTS, Entry, Value
+from netlap_engine.graph import unused_name
 from netlap_engine.ops.reduction import LOWEST
 
 
@@ -14,19 +15,22 @@ def with_splits(entries: Sequence[Entry], outputs: Iterable[str] = ()) -> list[E
     """ncnn lets only one layer read a blob, and none an output, so add a Split wherever that is too few."""
     readers = Counter(name for entry in entries for name in entry.inputs)
     shared_outputs = {name for name in outputs if readers[name]}
+    taken = {name for entry in entries for name in (entry.name, *entry.outputs)}
     copies: dict[str, Iterator[str]] = {}
     result = []
     for entry in entries:
         inputs = tuple(next(copies[name]) if name in copies else name for name in entry.inputs)
-        made = tuple(f"{name}_source" if name in shared_outputs else name for name in entry.outputs)
+        made = tuple(
+            unused_name(f"{name}_source", taken) if name in shared_outputs else name for name in entry.outputs
+        )
         result.append(replace(entry, inputs=inputs, outputs=made))
         for index, (name, source) in enumerate(zip(entry.outputs, made, strict=True)):
             if readers[name] > 1 or name in shared_outputs:
-                names = [f"{name}_split_{copy}" for copy in range(readers[name])]
+                names = [unused_name(f"{name}_split_{copy}", taken) for copy in range(readers[name])]
                 copies[name] = iter(names)
-                blobs = (*names, *[name] * (name in shared_outputs))
+                blobs = (*names, name) if name in shared_outputs else tuple(names)
                 hints = _copied_hints(entry, index, len(blobs))
-                result.append(Entry("Split", f"{name}_split", (source,), blobs, hints))
+                result.append(Entry("Split", unused_name(f"{name}_split", taken), (source,), blobs, hints))
     return result
 
 

@@ -36,11 +36,7 @@ class NcnnSource:
                     self._declared[entry.outputs[0]] = _declared_shape(entry)
         if not self._declared:
             raise ModelError(f"{self._name}: it has no Input layer")
-        self._file = None
-        if isinstance(weights, Path):
-            self._file = WeightsFile(str(weights), *map_file(weights))
-        elif weights is not None:
-            self._file = WeightsFile("<weights>", weights, object())
+        self._file = None if weights is None else WeightsFile.open(weights)
         self.inputs = tuple(self._declared)
         self.metadata = {"format": "ncnn", "weights": "synthetic" if weights is None else "file"}
         # Built now if it can be, so that loading reports every fault.

@@ -3,16 +3,19 @@
 A raw buffer is bare float32. A tagged one begins with 32 bits that say how its values are encoded.
 """
 
+import contextlib
 import math
 import mmap
 from collections.abc import Hashable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from netlap_engine.errors import ModelError, UnsupportedError
+from netlap_engine.formats.files import map_file
 from netlap_engine.rounding import round_up
 from netlap_engine.weights import Array, Shape, Stored, Unset, Weight
 
@@ -25,6 +28,15 @@ class WeightsFile:
     name: str
     data: bytes | mmap.mmap
     key: Hashable
+
+    @classmethod
+    def open(cls, weights: Path | bytes) -> "WeightsFile":
+        if isinstance(weights, bytes):
+            return cls("<weights>", weights, object())
+        with contextlib.suppress(OSError):  # which map_file reports
+            if weights.is_file() and weights.stat().st_size == 0:  # right for a network without weights
+                return cls(str(weights), b"", object())
+        return cls(str(weights), *map_file(weights))
 
 
 class Indexed(Weight):
