@@ -96,6 +96,13 @@ def test_resizing_agrees_with_onnxruntime(mode, mapping, size):
     assert_agrees_with_onnxruntime(make_model(body, sizes=[1, 4, *size]))
 
 
+@pytest.mark.parametrize("step", ["CastLike(big, w)", "ScatterND(w, first, big)", "Pad(w, pads, fill)"])
+def test_half_precision_constants_are_float32_after_a_cast(step):
+    constants = {"big": np.float32([1e5]), "fill": 1e5, "first": [[0]], "pads": [0, 7]}
+    body = f"w = Cast<to=1>(half) k = {step} y = Mul(x, k)"
+    assert_agrees_with_onnxruntime(make_model(body, half=np.float16([1]), **constants))
+
+
 def test_shape_computations_are_folded_away():
     model = make_model(SHUFFLE, **INDICES)
     assert steps_of(model) == ["Reshape", "Transpose", "Reshape"]

@@ -12,7 +12,7 @@ from netlap_engine.errors import UnsupportedError
 from netlap_engine.formats import lowering
 from netlap_engine.formats.onnx.reading.codes import Centred, Coded, Codes
 from netlap_engine.formats.onnx.reading.model import Operation
-from netlap_engine.formats.onnx.reading.tensors import MAX_RANK, Known
+from netlap_engine.formats.onnx.reading.tensors import MAX_RANK, Known, widened
 from netlap_engine.graph import GraphBuilder, Op, format_shape
 from netlap_engine.ops.checks import require
 from netlap_engine.weights import Array, Quantized, Shape, Stored, Weight
@@ -190,6 +190,8 @@ class Context:
             shape = op.infer([array.shape for array in arrays], {})
             if isinstance(op, ops.Concat | ops.Pad) or not arrays[0].flags.c_contiguous:
                 self.budget.spend(shape)
+        if isinstance(op, ops.Pad):  # its value may not fit float16
+            arrays = [widened(arrays[0])]
         return np.asarray(op.reference(arrays, {}))
 
     def reshape(self, value: Value, shape: Sequence[int]) -> Value:

@@ -38,6 +38,11 @@ def numpy_type(data_type: int) -> np.dtype[Any]:
     return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(data_type))
 
 
+def widened(values: Known) -> Known:
+    """For computing with: float16 values may stand for float32 ones, since that Cast makes no copy."""
+    return values.astype(np.float32) if values.dtype == np.float16 else values
+
+
 class TensorReader:
     """`folder` is the model's, or None if it came from memory."""
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from netlap_engine.formats.onnx.reading.context import Context
 from netlap_engine.formats.onnx.reading.registry import ANY, folds
-from netlap_engine.formats.onnx.reading.tensors import Known, numpy_type
+from netlap_engine.formats.onnx.reading.tensors import Known, numpy_type, widened
 from netlap_engine.ops.checks import require
 
 
@@ -56,15 +56,11 @@ _REDUCTIONS: dict[str, np.ufunc] = {
 }
 
 
-def _widened(values: Known) -> Known:
-    return values.astype(np.float32) if values.dtype == np.float16 else values
-
-
 def _operands(node: Context) -> list[Known]:
     """All inputs, about to be broadcast together."""
     arrays = [node.known(index) for index in range(node.count)]
     node.budget.spend(np.broadcast_shapes(*(array.shape for array in arrays)))
-    return list(map(_widened, arrays))
+    return list(map(widened, arrays))
 
 
 @folds(*_UNARY)
@@ -90,7 +86,7 @@ def _where(node: Context) -> Any:
 @folds("Clip", inputs=3)
 def _clip(node: Context) -> Any:
     node.budget.spend(node.shape())
-    result = node.known(0)
+    result = widened(node.known(0))
     for index, bound in ((1, np.maximum), (2, np.minimum)):
         if node.has(index):
             result = bound(result, node.known(index).reshape(()))
@@ -135,8 +131,10 @@ def _cast(node: Context) -> Known:
     values = node.known(0)
     if node.operation.type == "Cast":
         dtype = numpy_type(node["to"])
+    elif node.is_known(1) and node.known(1).dtype != np.float16:  # which may stand for float32
+        dtype = node.known(1).dtype
     else:
-        dtype = node.known(1).dtype if node.is_known(1) else np.dtype(np.float32)
+        dtype = np.dtype(np.float32)
     if values.dtype == dtype or (values.dtype == np.float16 and dtype == np.float32):
         return values  # half-precision weights stay in the file, and are widened as they are read
     node.budget.spend(values.shape)
@@ -146,7 +144,7 @@ def _cast(node: Context) -> Known:
 @folds(*_REDUCTIONS, inputs=2, axes=ANY, keepdims=(0, 1), noop_with_empty_axes=(0, 1))
 def _reduce(node: Context) -> Any:
     node.budget.spend(node.shape())
-    values = _widened(node.known(0))
+    values = widened(node.known(0))
     axes = tuple(node.integers(1, "axes") or ()) or (() if node.get("noop_with_empty_axes") else None)
     return _REDUCTIONS[node.operation.type].reduce(
         values, axes, values.dtype, keepdims=bool(node["keepdims"])
@@ -156,7 +154,7 @@ def _reduce(node: Context) -> Any:
 @folds("CumSum", inputs=2)
 def _running_sum(node: Context) -> Any:
     node.budget.spend(node.shape())
-    values = _widened(node.known(0))
+    values = widened(node.known(0))
     return values.cumsum(int(node.number(1, 0)), values.dtype)
 
 
@@ -183,7 +181,7 @@ def _gather_points(node: Context) -> Any:
 @folds("ScatterND", inputs=3)
 def _scatter_points(node: Context) -> Known:
     node.budget.spend(node.shape())
-    result = node.known(0).copy()
+    result = widened(node.known(0)).copy()
     result[tuple(np.moveaxis(node.known(1), -1, 0))] = node.known(2)
     return result
 
