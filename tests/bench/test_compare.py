@@ -1,10 +1,13 @@
 """`netlap compare`: its statistics on simulated sweeps, and its words and exit statuses."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
 
-from netlap.results.compare import compare
+from netlap.results.compare import compare, set_up_differences
+from netlap.results.records import Effective
 from netlap.results.statistics import ratio_interval
 from netlap.results.summary import Result
 from tests.bench.harness import cell, netlap, save, sweep_records
@@ -104,6 +107,15 @@ def test_two_machines_are_matched_and_their_set_ups_listed(command):
     _, rows, text = command({cell(): STEADY}, new, host="rock5", versions={"llvmlite": "0.51"})
     assert rows["net"].endswith("faster")
     assert all(line in text for line in ("host: pi -> rock5", "cpus: 0 -> 4-5", "llvmlite: none -> 0.51"))
+
+
+def test_a_time_among_the_engines_details_is_no_difference_of_set_up():
+    def side(**details):
+        session, first = sweep_records({cell(): [1.0]})
+        return [Result(session, (replace(first, effective=Effective(details=details)),))]
+
+    changes = compare(side(isa="avx2", calibration_ms=6.5), side(isa="sse", calibration_ms=7.2))
+    assert set_up_differences(changes) == ["isa: avx2 -> sse"]
 
 
 def test_files_without_a_common_cell_are_refused(command):

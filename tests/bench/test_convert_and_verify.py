@@ -3,9 +3,9 @@ import onnx
 import pytest
 
 import netlap_engine
-from netlap.cli.main import main
 from netlap.verify.compare import Candidate, compare
 from netlap_engine import Runner
+from tests.bench import harness
 from tests.onnx_files.models import make_model
 from tests.onnx_files.oracle import assert_same_with_batch_axis, run_in_onnxruntime
 
@@ -19,13 +19,7 @@ LAYER_VALUES = 4 + 4 * 4 * 3 * 3
 def netlap(capsys, tmp_path, monkeypatch):
     """Runs a command in an empty folder; gives its exit status, output and errors."""
     monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as stopped:
-            main(list(map(str, arguments)))
-        return stopped.value.code, *capsys.readouterr()
-
-    return run
+    return lambda *words: harness.netlap(capsys, *words)
 
 
 def write_darknet(path, activations=("leaky", "leaky", "linear"), extra="", nudged=None):
@@ -123,6 +117,12 @@ def test_a_model_that_ends_early_does_not_agree(netlap, cfg):
     status, text, _ = netlap("verify", cfg, "a.onnx")
     assert status == 1
     assert "no counterpart for the outputs layer_5" in text
+
+
+def test_models_without_a_layer_have_nothing_in_common(netlap, tmp_path):
+    (tmp_path / "a.param").write_text("7767517\n1 1\nInput x 0 1 x 0=8 1=6 2=3\n")
+    status, _, errors = netlap("verify", "a.param", "a.param")
+    assert (status, "no layer or output in common" in errors) == (2, True)
 
 
 def test_nan_never_agrees(netlap, tmp_path):

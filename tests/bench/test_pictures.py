@@ -125,10 +125,8 @@ def test_letterboxed_and_rotated_pictures_give_boxes_in_the_upright_picture(netl
 @pytest.mark.parametrize("fit", ["stretch", "letterbox", "crop"])
 @pytest.mark.parametrize("size", [(300, 200), (150, 400)])
 def test_a_place_in_the_input_maps_back_to_the_picture(size, fit, sampling):
-    picture, corners = (
-        Image.new("L", size),
-        (size[0] // 2 - 40, size[1] // 2 - 10, size[0] // 2 + 20, size[1] // 2 + 50),
-    )
+    picture, (x, y) = Image.new("L", size), (size[0] // 2, size[1] // 2)
+    corners = x - 40, y - 10, x + 20, y + 50
     picture.paste(255, corners)
     prepared = prepare(picture.convert("RGB"), (1, 3, 96, 128), Preparation(fit, sampling=sampling, border=0))
     rows, columns = np.nonzero(prepared.tensor[0, 0] > 0.5)
@@ -198,7 +196,8 @@ def test_too_many_labels_are_a_warning_and_too_few_an_error(tmp_path):
         ("classify yolov1-tiny orange.png", "use `netlap detect`"),
         ("detect colours.param orange.png", "not in YOLO heads"),
         ("detect yolov3-tiny orange.png --threshold 25", "threshold must be from 0 to 1"),
-        ("detect yolov3-tiny orange.png --out orange.png", "the picture itself"),
+        ("detect yolov3-tiny orange.png --out orange.png", "also a file to be read"),
+        ("detect yolov3-tiny orange.png --out absent/a.png", "there is no folder absent"),
         ("detect yolov3-tiny orange.png --out names.txt", "must end as a picture's does"),
     ],
 )

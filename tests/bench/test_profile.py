@@ -7,7 +7,8 @@ import pytest
 
 from netlap.profiling import export
 from netlap.profiling.breakdown import Breakdown
-from netlap_engine import Runner, Settings, Step, Timing
+from netlap_engine import Runner, Settings, Step, Timing, UsageError
+from netlap_engine.internal import affinity
 from tests.bench.harness import TINY, netlap
 
 
@@ -70,6 +71,7 @@ def test_every_layer_is_timed_and_the_parts_add_up(request, capfd, tmp_path, kin
     assert status == 0, errors
     assert "output right" in text and "3 runs without profiling" in text and "overhead" in text
     assert "Validation" not in text
+    assert f"compiling tiny for {device}\nchecking its output\ntiming\n" in errors
     *parts, wall = map(float, re.findall(r"-?\d+\.\d+", re.search(r"^profiled .*", text, re.MULTILINE)[0]))
     assert len(parts) == 4 and sum(parts) == pytest.approx(wall, abs=0.003)
     rows = list(csv.DictReader((tmp_path / "o.csv").read_text().splitlines()))
@@ -91,6 +93,28 @@ def test_a_queue_without_timestamps_says_so_and_shows_no_zeros(gpu, monkeypatch,
     assert status == 2 and "no trace was written" in errors and not (tmp_path / "o.json").exists()
 
 
+def test_where_nothing_can_be_pinned_it_says_so_and_runs_unpinned(monkeypatch, capfd):
+    monkeypatch.setattr(affinity, "available", lambda: False)
+    status, text, errors = netlap(capfd, "profile", "tiny.cfg", "--threads", 1, "--loops", 1)
+    assert (status, "fp32, 1 thread\n" in text, "unpinned" in errors) == (0, True, True)
+
+
+def test_a_write_that_fails_leaves_the_earlier_file(tmp_path):
+    resource = pytest.importorskip("resource")
+    (path := tmp_path / "steps.csv").write_text("earlier")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20, limits[1]))
+    try:
+        with pytest.raises(UsageError, match="File too large"):
+            export.write(path, "model", scripted())
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {
+        "steps.csv": "earlier",
+        "tiny.cfg": TINY,
+    }
+
+
 def test_a_wrong_output_is_not_timed(monkeypatch, capfd):
     right = Runner.run
     monkeypatch.setattr(Runner, "run", lambda *given: {k: v[::-1] for k, v in right(*given).items()})
@@ -102,7 +126,7 @@ def test_a_wrong_output_is_not_timed(monkeypatch, capfd):
     ("arguments", "message"),
     [
         (("--out", "steps.xlsx"), "must end in .csv or .json"),
-        (("--out", "absent/steps.csv"), "folder does not exist"),
+        (("--out", "absent/steps.csv"), "there is no folder absent"),
         (("--device", "vulkan", "--threads", 2), "go with --device cpu"),
         (("--threads", 100_000), "CPUs may be used"),
         (("--loops", 0), "--loops"),

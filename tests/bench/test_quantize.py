@@ -32,7 +32,7 @@ def netlap(tmp_path, monkeypatch, capsys):
     Path("pictures/more").mkdir(parents=True)
     for name, level in (("a.png", 40), ("B.JPG", 100), ("more/c.bmp", 200)):
         Image.new("RGB", (20, 15), (level, level // 2, 10)).save(f"pictures/{name}")
-    return lambda *words: harness.netlap(capsys, *map(str, words))
+    return lambda *words: harness.netlap(capsys, *words)
 
 
 def test_the_ranges_come_from_all_the_prepared_pictures(netlap):
@@ -74,6 +74,7 @@ def test_convert_keeps_a_model_quantised_unless_told(netlap):
         ("q.param --images broken", "cut.png: "),
         ("small.param --images pictures", "small.param already exists"),
         ("taken.param --images pictures", "taken.bin already exists"),
+        ("dangling.onnx --images pictures", "dangling.onnx already exists"),
         ("nowhere/q.param --images pictures", "there is no folder nowhere"),
         ("q.tflite --images pictures", "must end in .param or .onnx"),
         ("q.param --images pictures --percentile 0.999", "from 50 to 100"),
@@ -85,6 +86,7 @@ def test_bad_input_is_named_before_any_calibration(netlap, words, message):
     Path("broken").mkdir()
     Path("broken/cut.png").write_bytes(Path("pictures/a.png").read_bytes()[:50])
     Path("taken.bin").write_text("mine")
+    Path("dangling.onnx").symlink_to("nothing")
     before = sorted(Path().iterdir())
     status, out, err = netlap("quantize", "small.param", *words.split())
     assert (status, out) == (2, "") and message in err and "calibrating" not in err

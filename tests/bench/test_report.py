@@ -20,8 +20,8 @@ from netlap.results import records as r
 from netlap.results.reader import Records, read_records
 from netlap.results.summary import summarise
 from tests.bench.fleets import board, host, profile, timed
+from tests.bench.harness import flags, save
 from tests.bench.harness import netlap as command
-from tests.bench.harness import save
 
 HOSTILE = "=1+1 <b>|*x*_y_ [a](http://b) $\\frac$ &amp; `c`"
 TWO = [
@@ -73,6 +73,14 @@ def test_the_table_has_the_best_setting_and_failures_in_place(report):
         "d wrong output 5.00",
     ]
     assert "d pi cpu 1 thread 5.00 - -" in lines
+
+
+def test_the_caption_explains_errors_only_where_one_is_shown(report):
+    def explains(*more):
+        return "largest difference from fp32" in " ".join(report([*host("pi", {"net": 9.0}), *more]))
+
+    assert explains(timed("pi", cell={"precision": "fp16"}, check=r.Check("right", error=1e-3)))
+    assert not explains(timed("pi", status="error", cell={"threads": 2}))
 
 
 def test_speed_is_the_geometric_mean_over_the_common_networks(report):
@@ -206,7 +214,7 @@ def test_a_file_of_nothing_but_failures_still_gives_a_report(report, out):
     [
         (["--out", "r.pdf"], "must end in one of .html"),
         (["--out", "absent/r.md"], "there is no folder absent"),
-        (["--out", "in.csv"], "one of the result files"),
+        (["--out", "in.csv"], "also a file to be read"),
         (["--where", "modle=a"], "did you mean 'model'?"),
         (["--where", "model"], "takes COLUMN=VALUE"),
         (["--where", "host=mac"], "the values of host are 'pi', 'pc'"),
@@ -222,20 +230,8 @@ def test_a_mistake_is_one_line_and_costs_nothing(desk, capsys, options, cause):
 
 
 def test_the_public_logs_stand_beside_a_real_sweep_whose_last_line_makes_the_page(shared, desk, capsys):
-    options = [
-        "--threads",
-        1,
-        "--rounds",
-        1,
-        "--loops",
-        3,
-        "--layers",
-        "--host",
-        "here",
-        "--out",
-        "my run.jsonl",
-    ]
-    status, _, errors = command(capsys, "run", "ncnn-squeezenet", *options)
+    options = flags(threads=1, rounds=1, loops=3, host="here", out="my run.jsonl")
+    status, _, errors = command(capsys, "run", "ncnn-squeezenet", "--layers", *options)
     assert status == 0, errors
     hint = shlex.split(errors.splitlines()[-1].partition(": netlap ")[2])
     assert command(capsys, *hint)[0] == 0

@@ -139,6 +139,7 @@ def test_rounds_on_another_gpu_never_share_a_row_and_an_early_failure_stays_with
     table = netlap.read_results(save(tmp_path / "r.jsonl", found))
     assert table[["status", "rounds"]].to_numpy().tolist() == [["ok", 1], ["timeout", 2]]
     assert table.median_ms[0] == 10
+    assert table[["device_name", "software"]].to_numpy().tolist() == [["V3D", False], ["llvmpipe", True]]
 
 
 def test_an_abandoned_round_costs_its_cell_no_other_rounds_time(tmp_path):
@@ -154,10 +155,8 @@ def test_an_abandoned_round_costs_its_cell_no_other_rounds_time(tmp_path):
 
 @pytest.mark.parametrize("padding", [b"", bytes(9), "\ufeff".encode()])
 def test_a_file_cut_at_any_byte_can_be_joined_to_another_with_cat(file, tmp_path, padding):
-    data, good = (
-        file.read_bytes(),
-        save(tmp_path / "good", sweep_records({cell(): [1.0]}, "good")).read_bytes(),
-    )
+    data = file.read_bytes()
+    good = save(tmp_path / "good", sweep_records({cell(): [1.0]}, "good")).read_bytes()
     ends = [match.start() for match in re.finditer(b"\n", data)]
     for size in [*range(0, len(data), 41), *(end + offset for end in ends for offset in (-1, 0, 1, 2, 5))]:
         file.write_bytes(data[:size] + padding + good)

@@ -77,7 +77,7 @@ def test_damaged_logs_and_tables_give_results_that_can_be_read(file):
         file.write_text(text := damaged_text(chance.choice(LOGS), chance), encoding="utf-8")
         out.unlink(missing_ok=True)
         with outcomes.of(text):
-            importing.write_new(out, importing.to_records(importing.read_runs(file, None, "darknet")))
+            importing.write_runs(out, importing.read_runs(file, None, "darknet"))
         if out.exists():
             with (reading := Outcomes()).of(text):
                 assert len(netlap.read_results(out))
@@ -105,11 +105,7 @@ def test_damaged_labels(file):
 
 
 def test_damaged_masks_sizes_and_names():
-    topology, network, outcomes = (
-        read_topology(),
-        netlap_engine.load(zoo.path("cifar")),
-        Outcomes(),
-    )
+    topology, network, outcomes = read_topology(), netlap_engine.load(zoo.path("cifar")), Outcomes()
     readers = [
         *((topology.mask, text) for text in ("0-1,0", "0-7:2", "0x3", "big")),
         (lambda size: models.input_shapes(network, size), "32"),

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from netlap.results.compare import Change
     from netlap.results.summary import Result
 
+_WIDE_INTERVAL = 1.25  # one that reaches beyond this ratio says little
+
 
 def compare(
     old: Annotated[str, typer.Argument(metavar="OLD", help="A result file.", show_default=False)],
@@ -94,18 +96,15 @@ def _print_changes(changes: Sequence[Change]) -> None:
     from netlap.results.records import OK
 
     def time(result: Result | None) -> str:
-        return (
-            "-"
-            if result is None
-            else milliseconds(typical_ms(result))
-            if result.status == OK
-            else result.status
-        )
+        if result is None:
+            return "-"
+        return milliseconds(typical_ms(result)) if result.status == OK else result.status
 
     header, rows = cell_columns([change.either.cell for change in changes])
     hosts = [change.either.session.host for change in changes]
-    for row, change, host in zip(rows, changes, hosts, strict=True):
-        row[:0] = [host] * (len(set(hosts)) > 1)
+    if len(set(hosts)) > 1:
+        header, rows = ["host", *header], [[host, *row] for host, row in zip(hosts, rows, strict=True)]
+    for row, change in zip(rows, changes, strict=True):
         row += [
             "/".join(str(len(side.rounds)) if side else "-" for side in (change.old, change.new)),
             time(change.old),
@@ -115,7 +114,6 @@ def _print_changes(changes: Sequence[Change]) -> None:
             change.verdict,
         ]
     numbers = ["rounds", "old ms", "new ms", "new/old"]
-    header = ["host"] * (len(set(hosts)) > 1) + header
     print_table([*header, *numbers, "interval", "verdict"], rows, right=["threads", "fps", *numbers])
 
 
@@ -128,5 +126,5 @@ def _warn_of_blind_spots(changes: Sequence[Change]) -> None:
     if count := sum(change.verdict == comparing.ONLY_OLD for change in changes):
         warn(f"{count} of the old cells have no single match among the new, and were not judged")
     unclear = [c.interval[1] for c in changes if c.interval and c.verdict == comparing.NO_CHANGE]
-    if (widest := max(unclear, default=0.0)) > 1.25:
+    if (widest := max(unclear, default=0.0)) > _WIDE_INTERVAL:
         warn(f"a slowdown of up to {widest - 1:.0%} could hide in this noise; take more --rounds")

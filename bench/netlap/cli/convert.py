@@ -1,21 +1,28 @@
 """`netlap convert`."""
 
-from typing import Annotated
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from netlap.cli.console import plain, warn
 from netlap.cli.options import ForkOption, ModelArgument, SizeOption, WeightsOption, open_model
 
+if TYPE_CHECKING:
+    from netlap.zoo import Model
+    from netlap_engine import Network
+
+OutArgument = Annotated[
+    str,
+    typer.Argument(metavar="OUT", help="A new .onnx file, or a new .param and its .bin.", show_default=False),
+]
+
 
 def convert(
     model: ModelArgument,
-    out: Annotated[
-        str,
-        typer.Argument(
-            metavar="OUT", help="A new .onnx file, or a new .param and its .bin.", show_default=False
-        ),
-    ],
+    out: OutArgument,
     weights: WeightsOption = None,
     fork: ForkOption = None,
     size: SizeOption = None,
@@ -35,13 +42,28 @@ def convert(
     """Write a model as ONNX or ncnn files that the stock runtimes load."""
     from netlap.text import user_path
 
+    written = new_model_files(user_path(out))
     found, network, shapes = open_model(model, weights, fork, size)
-    path = user_path(out)
     known = network.graph(input_shapes=shapes).tensors  # an ONNX tensor's name may hold a comma
     ends = [name for text in outputs or () for name in ([text] if text in known else text.split(","))]
-    network.save(path, input_shapes=shapes, outputs=ends or None, precision=precision)
+    network.save(written[0], input_shapes=shapes, outputs=ends or None, precision=precision)
+    warn_if_synthetic(found, network)
+    print(*map(plain, written), sep="\n")
+
+
+def new_model_files(path: Path) -> list[Path]:
+    """What `Network.save` will write, or its error before any calibration."""
+    from netlap.out_files import require_folder
+    from netlap_engine.internal import check_destination, refuse_existing
+
+    check_destination(path, "fp32")
+    require_folder(path)
+    if path.suffix.lower() != ".param":
+        return [path]
+    refuse_existing(weights := path.with_suffix(".bin"))
+    return [path, weights]
+
+
+def warn_if_synthetic(model: Model, network: Network) -> None:
     if network.metadata["weights"] == "synthetic":
-        warn(f"{found.name} has no weights file, so the weights written are synthetic")
-    print(plain(path))
-    if path.suffix.lower() == ".param":
-        print(plain(path.with_suffix(".bin")))
+        warn(f"{model.name} has no weights file, so the weights written are synthetic")

@@ -38,7 +38,7 @@ def import_logs(
     if host is not None and not host.strip():
         raise UsageError("--host needs a name")
     runs = [run for path in logs for run in importing.read_runs(path, host, zoo)]
-    importing.write_new(out, importing.to_records(runs))
+    importing.write_runs(out, runs)
     rows = []
     for run in runs:
         last = run.rounds[-1]

@@ -57,13 +57,15 @@ def profile(
     from netlap.profiling import breakdown, export
 
     path = None if out is None else export.destination(out)
-    pinned = _cpus_to_pin(device, threads, cpus)
+    threads, pinned = _threads_and_cpus(device, threads, cpus)
     found, network, shapes = open_model(model, weights, fork, size)
+    say(f"compiling {found.name} for {device}")  # a Vulkan driver can take long over new shaders
     with _tuning_line(found.name) if tune else contextlib.nullcontext(False) as progress:
         runner = network.compile(
             device, precision=precision, threads=threads, cpus=pinned, input_shapes=shapes, tune=progress
         )
     with runner:
+        say("checking its output")
         (subject,) = subjects.at_shapes(found, network, [shapes], fork)
         inputs = runner.synthetic_inputs()
         precision = runner.settings.precision
@@ -71,6 +73,7 @@ def profile(
         if check.verdict == "wrong":
             say(f"error: nothing was timed, because the output is wrong: {check.message}")
             raise typer.Exit(EXIT_FAILED)
+        say("timing")
         result = breakdown.measure(runner, inputs, loops)
     _print_steps(result)
     _print_summary(f"{found.name} {subject.input_shape}", result, check.verdict)
@@ -89,22 +92,27 @@ def _tuning_line(subject: str) -> Iterator[Callable[[int, int], None]]:
         line.clear()
 
 
-def _cpus_to_pin(device: str, threads: int | None, mask: str | None) -> tuple[int, ...] | None:
+def _threads_and_cpus(
+    device: str, threads: int | None, mask: str | None
+) -> tuple[int | None, tuple[int, ...] | None]:
     """As in a sweep: a thread on each CPU, fastest first."""
     from netlap_engine import UsageError
-    from netlap_engine.internal import read_topology
+    from netlap_engine.internal import affinity, read_topology
 
     if device != "cpu":
         if threads is not None or mask is not None:
             raise UsageError(f"--threads and --cpus go with --device cpu, not {device}")
-        return None
+        return None, None
     topology = read_topology()
     allowed = None if mask is None else topology.mask(mask)
     order = topology.fastest_first(allowed)
     count = threads or topology.default_threads(allowed)
     if count > len(order):
         raise UsageError(f"--threads is {count}, but only {len(order)} CPUs may be used")
-    return order[:count]
+    if not affinity.available():
+        say("note: this operating system cannot pin threads to CPUs, so they run unpinned")
+        return count, None
+    return count, order[:count]
 
 
 def _expected(subject: Subject, precision: str) -> Expected | None:

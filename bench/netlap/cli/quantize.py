@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from netlap.cli.console import plain, print_table, say, warn
+from netlap.cli.convert import OutArgument, new_model_files, warn_if_synthetic
 from netlap.cli.options import (
     BgrOption,
     FitOption,
@@ -30,12 +31,7 @@ _POOR_COSINE = 0.95
 
 def quantize(
     model: ModelArgument,
-    out: Annotated[
-        str,
-        typer.Argument(
-            metavar="OUT", help="A new .onnx file, or a new .param and its .bin.", show_default=False
-        ),
-    ],
+    out: OutArgument,
     images: Annotated[
         Path,
         typer.Option(
@@ -61,7 +57,7 @@ def quantize(
     from netlap.text import user_path
     from netlap.vision import calibration, pictures, preparation, tasks
 
-    written = _new_files(user_path(out))
+    written = new_model_files(user_path(out))
     found, network, shapes = open_model(model, weights, fork, size)
     graph = network.graph(input_shapes=shapes)
     shape = tasks.picture_input(graph)
@@ -69,8 +65,7 @@ def quantize(
     paths, others = pictures.in_folder(user_path(images))
     if others:
         warn(f"passed over {len(others)} of the files, whose names are not a picture's, such as {others[0]}")
-    if network.metadata["weights"] == "synthetic":
-        warn(f"{found.name} has no weights file, so the weights written are synthetic")
+    warn_if_synthetic(found, network)
     say(f"input: {how.describe()}")
 
     def inputs(doing: str, chosen: Sequence[Path]) -> Iterator[preparation.Array]:
@@ -89,25 +84,6 @@ def quantize(
     _print_losses(
         calibration.losses(network, shapes, as_written, inputs("comparing on", compared)), len(compared)
     )
-
-
-def _new_files(path: Path) -> list[Path]:
-    """What `save` will write, or its error while that is still cheap."""
-    from netlap_engine import UsageError
-
-    if path.suffix.lower() not in (".param", ".onnx"):
-        raise UsageError(f"{path}: the name must end in .param or .onnx")
-    paths = [path, path.with_suffix(".bin")] if path.suffix.lower() == ".param" else [path]
-    try:
-        taken = [each for each in paths if each.exists()]
-        has_folder = path.parent.is_dir()
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None
-    if taken:
-        raise UsageError(f"{taken[0]} already exists; remove it or choose another name")
-    if not has_folder:
-        raise UsageError(f"cannot write {path}: there is no folder {path.parent}")
-    return paths
 
 
 def _with_progress(doing: str, paths: Sequence[Path]) -> Iterator[Path]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
@@ -50,8 +51,6 @@ def verify(
     layers: Annotated[bool, typer.Option("--layers", help="Print every layer's errors.")] = False,
 ) -> None:
     """Compare two models, or a device with the reference, layer by layer."""
-    import math
-
     from netlap.verify.compare import TOLERANCES, Candidate, compare, own_precision
     from netlap_engine import UsageError
     from netlap_engine.internal import nearest
@@ -75,12 +74,8 @@ def verify(
         warn(fallback)
     if layers:
         _print_layers(report)
-    print(
-        plain(
-            f"{other or model} on {report.settings.device} in {precision}, against {model} on the reference"
-        )
-    )
-    for line in _verdict(report):
+    title = f"{other or model} on {report.settings.device} in {precision}, against {model} on the reference"
+    for line in (title, *_verdict(report)):
         print(plain(line))
     if not report.agree:
         for text, each in ((model, network), (other, second)):

@@ -3,10 +3,10 @@
 import csv
 import io
 import json
-import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from netlap.out_files import replace_file, require_replaceable
 from netlap.profiling.breakdown import Breakdown
 from netlap.text import csv_bytes, not_a_formula, user_path
 from netlap_engine import UnsupportedError, UsageError
@@ -23,17 +23,12 @@ def destination(text: str) -> Path:
     path = user_path(text)
     if path.suffix.lower() not in _WRITERS:
         raise UsageError(f"--out must end in .csv or .json (a Perfetto trace), not {text!r}")
-    if os.path.isdir(path) or not os.path.isdir(path.parent):  # noqa: PTH112 - Path's own may raise
-        raise UsageError(f"cannot write {text!r}: it is a folder, or its folder does not exist")
+    require_replaceable(path)
     return path
 
 
 def write(path: Path, model: str, breakdown: Breakdown) -> None:
-    contents = _WRITERS[path.suffix.lower()](model, breakdown)
-    try:
-        path.write_bytes(contents)
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    replace_file(path, _WRITERS[path.suffix.lower()](model, breakdown))
 
 
 def _as_csv(model: str, breakdown: Breakdown) -> bytes:

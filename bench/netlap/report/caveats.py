@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from netlap.report.comparison import Comparison, Entry
 from netlap.report.words import listed, printable
+from netlap.results.records import ABANDONED
 
 
 class Caveat(NamedTuple):
@@ -30,6 +31,10 @@ def find_caveats(comparison: Comparison) -> list[Caveat]:
 
 def _candidates(comparison: Comparison) -> Iterator[tuple[str, str, Iterable[str]]]:
     devices, slots = comparison.devices, comparison.all_slots()
+
+    def marked(remark: str) -> list[str]:
+        return [_place(slot.best) for slot in slots if remark in slot.remarks]
+
     for reason, explanation in _APART.items():
         apart = [printable(each.work.model) for each in comparison.networks if reason in each.differs_by]
         yield reason.capitalize(), explanation, apart
@@ -60,22 +65,22 @@ def _candidates(comparison: Comparison) -> Iterator[tuple[str, str, Iterable[str
         "Fallback",
         "Some or all of the network ran elsewhere than on the device that was asked for. benchncnn's "
         "int8 networks are taken to have run wholly on the CPU, and are not ranked for a GPU.",
-        (_place(slot.best) for slot in slots if "fallback" in slot.remarks),
+        marked("fallback"),
     )
     yield (
         "Contended",
         "Other processes, the hypervisor or a CPU quota took time from the run, so the device may be faster.",
-        (_place(slot.best) for slot in slots if "contended" in slot.remarks),
+        marked("contended"),
     )
     yield (
         "Timing only",
         "int8 was calibrated on synthetic input, so its error says nothing of real data.",
-        (_place(slot.best) for slot in slots if "timing only" in slot.remarks),
+        marked("timing only"),
     )
     yield (
         "Partial",
         "The engine has no detection layers, so its time leaves them out.",
-        (_place(slot.best) for slot in slots if "partial" in slot.remarks),
+        marked("partial"),
     )
     yield (
         "Arithmetic",
@@ -85,18 +90,18 @@ def _candidates(comparison: Comparison) -> Iterator[tuple[str, str, Iterable[str
     yield (
         "Unchecked",
         "The output was not compared with the reference.",
-        (_place(slot.best) for slot in slots if "unchecked" in slot.remarks),
+        marked("unchecked"),
     )
     yield (
         "Mixed versions",
         "The sweep was resumed after the software changed, so the time pools rounds of both versions under "
         "the name of the first.",
-        (_place(slot.best) for slot in slots if "mixed versions" in slot.remarks),
+        marked("mixed versions"),
     )
     yield (
         "Abandoned",
         "netlap or the machine died twice in one round. The time is that of the rounds that finished.",
-        (_place(slot.best) for slot in slots if slot.best.ms and "abandoned" in slot.best.warning_kinds),
+        (_place(slot.best) for slot in slots if slot.best.ms and slot.best.status == ABANDONED),
     )
     yield (
         "Same device name",

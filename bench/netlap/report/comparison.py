@@ -47,17 +47,18 @@ class Entry:
     def status(self) -> str:
         return "no time" if self.ms is None and self.result.status == OK else printable(self.result.status)
 
-    @cached_property
-    def warning_kinds(self) -> list[str]:
-        return [advice.kind for advice in self.result.warnings]
-
     @property
     def throttled(self) -> bool:
-        return "throttled" in self.warning_kinds
+        return self.result.throttled
+
+    @property
+    def reduced_error(self) -> float | None:
+        """Against fp32, for a time in a lower precision."""
+        return self.result.error if self.ms and self.result.cell.precision != "fp32" else None
 
     @property
     def is_ranked(self) -> bool:
-        ran_elsewhere = self.device.imported and "fallback" in self.warning_kinds
+        ran_elsewhere = self.device.imported and "fallback" in self.result.warning_kinds
         return self.ms is not None and self.device.is_real and not (self.throttled or ran_elsewhere)
 
     @cached_property
@@ -108,12 +109,11 @@ class Slot:
         failures = [entry.status for entry in self.entries if entry.ms is None]
         if self.best.ms is None:
             return [status for status in dict.fromkeys(failures) if status != self.best.status]
-        kinds = list(dict.fromkeys(_REMARKS[kind] for kind in self.best.warning_kinds if kind in _REMARKS))
-        result = self.best.result
-        if result.cell.precision != "fp32" and result.error is not None:
-            kinds.insert(0, f"error {error_figure(result.error)}")
-        return kinds + [
-            f"{status} in {counted(count, 'setting')}" for status, count in Counter(failures).items()
+        error = self.best.reduced_error
+        return [
+            *([] if error is None else [f"error {error_figure(error)}"]),
+            *dict.fromkeys(_REMARKS[kind] for kind in self.best.result.warning_kinds if kind in _REMARKS),
+            *(f"{status} in {counted(count, 'setting')}" for status, count in Counter(failures).items()),
         ]
 
 

@@ -1,7 +1,7 @@
 """The columns of a report: which results come from one device, and what to call it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from netlap.report.words import natural_order, printable
@@ -49,21 +49,8 @@ def assign_devices(results: Sequence[Result]) -> list[Device]:
     variants = Counter(identity for identity, _ in devices)
     for (identity, _), device in devices.items():
         device.replaced = variants[identity] > 1
-    first = {device: members[key][0] for key, device in devices.items()}
-    measured_by_others = any(not d.imported and first[d].cell.engine != "netlap" for d in first)
-    for device, result in first.items():
-        if measured_by_others and not device.imported:
-            device.name += printable(f" {result.cell.engine}")
-    _tell_apart(list(first), lambda device: first[device].cell.engine)
-    for twins in _namesakes(list(first)):
-        for device in twins:
-            device.namesake = len({_identity(first[twin]) for twin in twins}) > 1
-    _tell_apart(list(first), lambda device: device.description if device.replaced else None)
-    _tell_apart(list(first), lambda device: first[device].session.machine.get("board"))
-    for twins in _namesakes(list(first)):
-        for number, device in enumerate(twins, 1):
-            device.name += f" #{number}"
-    for index, device in enumerate(sorted(first, key=lambda device: natural_order(device.label))):
+    _name_apart({device: members[key][0] for key, device in devices.items()})
+    for index, device in enumerate(sorted(devices.values(), key=lambda device: natural_order(device.label))):
         device.index = index
     return [devices[key] for key in keys]
 
@@ -117,20 +104,37 @@ def _device(result: Result, description: str, software: bool) -> Device:
         machine=_machine(result),
         hardware=printable("; ".join(dict.fromkeys(str(part) for part in parts if part))),
         description=printable(description),
-        imported=session.origin == "imported",
+        imported=result.imported,
         software=software,
-        emulated=bool(session.machine.get("emulated")),
+        emulated=result.emulated,
     )
 
 
-def _namesakes(devices: Sequence[Device]) -> list[list[Device]]:
+def _name_apart(first: Mapping[Device, Result]) -> None:
+    """Lengthen names until no two are alike: by engine, description and board, and at last by a number."""
+    measured = [device for device in first if not device.imported]
+    if any(first[device].cell.engine != "netlap" for device in measured):
+        for device in measured:
+            device.name += printable(f" {first[device].cell.engine}")
+    _tell_apart(first, lambda device: first[device].cell.engine)
+    for twins in _namesakes(first):
+        for device in twins:
+            device.namesake = len({_identity(first[twin]) for twin in twins}) > 1
+    _tell_apart(first, lambda device: device.description if device.replaced else None)
+    _tell_apart(first, lambda device: first[device].session.machine.get("board"))
+    for twins in _namesakes(first):
+        for number, device in enumerate(twins, 1):
+            device.name += f" #{number}"
+
+
+def _namesakes(devices: Iterable[Device]) -> list[list[Device]]:
     by_label = defaultdict(list)
     for device in devices:
         by_label[device.label].append(device)
     return [twins for twins in by_label.values() if len(twins) > 1]
 
 
-def _tell_apart(devices: Sequence[Device], by: Callable[[Device], object]) -> None:
+def _tell_apart(devices: Iterable[Device], by: Callable[[Device], object]) -> None:
     for twins in _namesakes(devices):
         if len({str(by(device)) for device in twins}) > 1:
             for device in filter(by, twins):

@@ -1,10 +1,9 @@
 """Writing a report in the form that a file's name asks for."""
 
-import contextlib
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from netlap.out_files import replace_file, require_replaceable
 from netlap.report.comparison import Comparison
 from netlap_engine import UsageError
 
@@ -15,35 +14,19 @@ def check_destination(path: Path, sources: Sequence[Path]) -> None:
     """Refuse before the work what would fail after it."""
     if path.suffix.lower() not in SUFFIXES:
         raise UsageError(f"{path}: the name must end in one of {', '.join(SUFFIXES)}")
-    if not os.path.isdir(path.parent):  # noqa: PTH112 - Path's own raises on a name that is too long
-        raise UsageError(f"cannot write {path}: there is no folder {path.parent}")
-    for source in sources:
-        with contextlib.suppress(OSError):
-            if path.samefile(source):
-                raise UsageError(f"{path}: this is one of the result files; choose another name")
+    require_replaceable(path, sources)
 
 
 def write_report(comparison: Comparison, path: Path) -> None:
-    """An earlier report is replaced only by a whole new one."""
-    contents = _render(comparison, path.suffix.lower())
-    target = Path(os.path.realpath(path))
-    partial = target.with_name(f".netlap-{os.getpid()}.partial")
-    try:
-        partial.write_bytes(contents if isinstance(contents, bytes) else contents.encode(errors="replace"))
-        partial.replace(target)
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
+    replace_file(path, _render(comparison, path.suffix.lower()))
 
 
-def _render(comparison: Comparison, suffix: str) -> str | bytes:
+def _render(comparison: Comparison, suffix: str) -> bytes:
     """Each form imports its own libraries, which take a second or more on a board."""
     if suffix == ".md":
         from netlap.report.markdown import render_markdown
 
-        return render_markdown(comparison)
+        return render_markdown(comparison).encode(errors="replace")
     if suffix == ".csv":
         from netlap.report.spreadsheet import render_csv
 
@@ -51,7 +34,7 @@ def _render(comparison: Comparison, suffix: str) -> str | bytes:
     if suffix == ".html":
         from netlap.report.page import render_page
 
-        return render_page(comparison)
+        return render_page(comparison).encode(errors="replace")
     from netlap.report.plots.overview import render_picture
 
     return render_picture(comparison, suffix.removeprefix("."))

@@ -12,6 +12,7 @@ from netlap.report.words import printable
 from netlap.results.summary import Result
 
 USUAL_PRECISION = "fp32"
+_REASONS = {"input size": "input_shape", "model hash": "hash", "precision": "precision", "pace": "pace"}
 
 
 class Work(NamedTuple):
@@ -35,7 +36,7 @@ def assign_networks(results: Sequence[Result]) -> list[Network]:
     """The row of each result."""
     zoo_hashes: dict[str, str | None] = {}
     for result in results:
-        if result.deciding.model.in_zoo and result.session.origin != "imported":
+        if result.deciding.model.in_zoo and not result.imported:
             zoo_hashes.setdefault(result.cell.model, result.deciding.model.hash)
     works = [_work(result, zoo_hashes) for result in results]
     networks = {work: Network(work) for work in works}
@@ -51,7 +52,7 @@ def _work(result: Result, zoo_hashes: dict[str, str | None]) -> Work:
     """An imported zoo network goes beside the measured one, at the size that its program runs it at."""
     cell, facts = result.cell, result.deciding.model
     shape, digest = cell.input_shape, facts.hash
-    if result.session.origin == "imported" and facts.in_zoo:
+    if result.imported and facts.in_zoo:
         shape, digest = shape or _own_shape(cell.model), zoo_hashes.get(cell.model)
     return Work(cell.model, shape, digest, cell.precision or USUAL_PRECISION, cell.pace)
 
@@ -66,8 +67,7 @@ def _own_shape(model: str) -> str | None:
 
 def _label(variants: Sequence[Network]) -> None:
     works = [network.work for network in variants]
-    reasons = {"input size": 1, "model hash": 2, "precision": 3, "pace": 4}
-    differs_by = [reason for reason, at in reasons.items() if len({work[at] for work in works}) > 1]
+    differs_by = [why for why, name in _REASONS.items() if len({getattr(work, name) for work in works}) > 1]
     for network, work in zip(variants, works, strict=True):
         parts = [work.model]
         if "input size" in differs_by:

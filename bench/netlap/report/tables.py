@@ -59,7 +59,7 @@ def matrix(comparison: Comparison) -> Table:
     caption = "Median milliseconds at each device's best setting; lower is better. A dash was not measured."
     if any(device.imported for device in comparison.devices):
         caption += " Imported times are averages."
-    if any(remark.startswith("error ") for slot in comparison.all_slots() for remark in slot.remarks):
+    if any(slot.best.reduced_error is not None for slot in comparison.all_slots()):
         caption += " An error is the largest difference from fp32, over the largest value."
     if comparison.baseline:
         caption += f" In brackets, the speed against {comparison.baseline.label}."
@@ -117,7 +117,7 @@ def _details(entry: Entry) -> Iterator[Field]:
     yield Field(str(totals.loops or ""), value=totals.loops)
     yield from map(_number, (entry.ready_ms, entry.memory_mb, entry.millijoules))
     yield Field(printable(result.arithmetic or ""))
-    notes = ", ".join(entry.warning_kinds) if entry.ms else result.deciding.message or ""
+    notes = ", ".join(result.warning_kinds) if entry.ms else result.deciding.message or ""
     yield Field(printable(notes), hint=printable("; ".join(advice.message for advice in result.warnings)))
 
 

@@ -151,8 +151,8 @@ def _set_up(result: Result) -> dict[str, object]:
     if result.status == OK:
         facts |= {f"governor of {name}": value for name, value in first.conditions.governors.items()}
         facts |= {"device": first.effective.description, "fallbacks": len(first.effective.fallbacks)}
-        facts |= first.effective.details
-        facts["throttled"] = any(advice.kind == "throttled" for advice in result.warnings)
+        facts |= {name: value for name, value in first.effective.details.items() if not name.endswith("_ms")}
+        facts["throttled"] = result.throttled
     return facts
 
 

@@ -68,17 +68,17 @@ _RESULT: dict[str, Column] = {
     "error": (_NUMBER, lambda r: r.error),
     "cosine": (_NUMBER, lambda r: r.deciding.check.cosine),
     "arithmetic": (_TEXT, lambda r: r.arithmetic),
-    "timing_only": (_FLAG, lambda r: any(advice.kind == "timing only" for advice in r.warnings)),
+    "timing_only": (_FLAG, lambda r: "timing only" in r.warning_kinds),
     "message": (_TEXT, lambda r: r.deciding.message),
-    "warnings": (_TEXT, lambda r: _joined((advice.kind for advice in r.warnings), ", ")),
-    "throttled": (_FLAG, lambda r: any(advice.kind == "throttled" for advice in r.warnings)),
-    "software": (_FLAG, lambda r: r.deciding.effective.software),
-    "emulated": (_FLAG, lambda r: bool(r.session.machine.get("emulated"))),
-    "imported": (_FLAG, lambda r: r.session.origin == "imported"),
+    "warnings": (_TEXT, lambda r: _joined(r.warning_kinds, ", ")),
+    "throttled": (_FLAG, lambda r: r.throttled),
+    "software": (_FLAG, lambda r: r.effective.software),
+    "emulated": (_FLAG, lambda r: r.emulated),
+    "imported": (_FLAG, lambda r: r.imported),
     "cores": (_TEXT, lambda r: r.deciding.placement.cores),
-    "device_name": (_TEXT, lambda r: r.deciding.effective.description),
-    "fallbacks": (_TEXT, lambda r: _joined(r.deciding.effective.fallbacks)),
-    "details": (_TEXT, lambda r: _joined(f"{k}={v}" for k, v in r.deciding.effective.details.items())),
+    "device_name": (_TEXT, lambda r: r.effective.description),
+    "fallbacks": (_TEXT, lambda r: _joined(r.effective.fallbacks)),
+    "details": (_TEXT, lambda r: _joined(f"{k}={v}" for k, v in r.effective.details.items())),
     "weights": (_TEXT, lambda r: r.deciding.model.weights),
     "model_hash": (_TEXT, lambda r: r.deciding.model.hash),
     "flops": (_COUNT, lambda r: r.deciding.model.flops),
@@ -105,14 +105,14 @@ def read_results(paths: Paths) -> pd.DataFrame:
 
 def read_layers(paths: Paths) -> pd.DataFrame:
     """A row for each cell and executed step, from the sweeps that were run with `--layers`."""
-    return layers_frame(summarise(read_records(paths)))
+    return _layers_frame(summarise(read_records(paths)))
 
 
 def results_frame(results: Sequence[Result]) -> pd.DataFrame:
     return pd.DataFrame({name: _series(map(get, results), dtype) for name, (dtype, get) in _RESULT.items()})
 
 
-def layers_frame(results: Sequence[Result]) -> pd.DataFrame:
+def _layers_frame(results: Sequence[Result]) -> pd.DataFrame:
     identity = {**_CELL, "status": _RESULT["status"], "sweep": _RESULT["sweep"]}
     rows = []
     for result in results:

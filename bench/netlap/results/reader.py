@@ -93,7 +93,7 @@ def _read_file(path: Path) -> Iterable[tuple[int, Record]]:
                 raise UsageError(f"{path}:{number}: not a netlap result record: {line[:40]!r}") from None
             torn.append(number)
             continue
-        if line[end:].strip()[:1] not in ("", "#"):
+        if not _is_blank(line[end:]):
             raise UsageError(f"{path}:{number}: text follows the record; each needs a line of its own")
         record = _parse(data, f"{path}:{number}")
         if torn and not isinstance(record, Session | Fleet):
@@ -121,7 +121,12 @@ def _is_one_record(line: str) -> bool:
         _, end = _DECODER.raw_decode(line)
     except (ValueError, RecursionError):
         return False
-    return line[end:].strip()[:1] in ("", "#")
+    return _is_blank(line[end:])
+
+
+def _is_blank(text: str) -> bool:
+    """Or only a comment."""
+    return text.strip()[:1] in ("", "#")
 
 
 def _parse(data: object, where: str) -> Record | None:

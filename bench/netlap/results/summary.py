@@ -44,6 +44,14 @@ class Result:
         return next(told, self.deciding.effective)
 
     @property
+    def imported(self) -> bool:
+        return self.session.origin == "imported"
+
+    @property
+    def emulated(self) -> bool:
+        return bool(self.session.machine.get("emulated"))
+
+    @property
     def status(self) -> str:
         return self.deciding.status
 
@@ -113,6 +121,14 @@ class Result:
             message = f"{' and '.join(self.mixed_versions)} changed between its rounds; measure it again"
             found["mixed versions"] = Advice("mixed versions", f"{message} in a new file")
         return list(found.values())
+
+    @cached_property
+    def warning_kinds(self) -> list[str]:
+        return [advice.kind for advice in self.warnings]
+
+    @property
+    def throttled(self) -> bool:
+        return "throttled" in self.warning_kinds
 
     def _samples(self) -> list[float]:
         return [sample for each in self.timed for sample in each.samples_ms]

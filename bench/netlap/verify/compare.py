@@ -5,17 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from netlap.measure.checking import TOLERANCES as FLOAT_TOLERANCES
 from netlap.measure.engines.own import without_timing_warning
-from netlap.measure.expected import softmax_inputs
+from netlap.measure.expected import Array, softmax_inputs
 from netlap.models import Shapes, describe_shapes
 from netlap.verify import pairing
 from netlap_engine import Graph, Network, Settings, UsageError
 from netlap_engine.internal import Node, is_quantized, make_input
-
-Array = NDArray[np.float32]
 
 TOLERANCES = {**FLOAT_TOLERANCES, "int8": 2e-1}  # correct kernels reach 0.08 in EfficientNet
 
@@ -75,7 +72,7 @@ def compare(network: Network, shapes: Shapes, candidate: Candidate, tolerance: f
     other = candidate.network.graph(input_shapes=other_shapes)
     pairs = pairing.with_itself(graph) if candidate.network is network else pairing.pair(graph, other)
     tensors = pairs.tensors
-    if not tensors:
+    if tensors.keys() <= set(graph.inputs):
         raise UsageError("the two models have no layer or output in common")
     inputs = [make_input(graph.shape(name), seed) for seed, name in enumerate(graph.inputs)]
     logits = softmax_inputs(replace(graph, outputs=tuple(tensors)))

@@ -20,10 +20,10 @@ class Pairing:
 
 
 def with_itself(graph: Graph) -> Pairing:
-    return Pairing({name: name for name in layer_outputs(graph)}, [])
+    return Pairing({name: name for name in _layer_outputs(graph)}, [])
 
 
-def layer_outputs(graph: Graph) -> dict[str, None]:
+def _layer_outputs(graph: Graph) -> dict[str, None]:
     """The tensors that the model's file names, in order."""
     return dict.fromkeys(name for layer in graph.layers for name in layer.outputs if name in graph.tensors)
 
@@ -41,7 +41,7 @@ def pair(first: Graph, other: Graph) -> Pairing:
     def same_size(ours: str, theirs: str) -> bool:
         return math.prod(first.shape(ours)) == math.prod(other.shape(theirs))
 
-    common = layer_outputs(first).keys() & layer_outputs(other).keys()
+    common = _layer_outputs(first).keys() & _layer_outputs(other).keys()
     # Numbered names mean other layers once one is added or removed.
     if not any(ours != theirs and {ours, theirs} <= common for ours, theirs in tensors.items()):
         tensors |= {name: name for name in common if same_size(name, name)}

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps, UnidentifiedImageError
 
+from netlap.out_files import replace_file, require_replaceable
 from netlap_engine import UsageError
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")  # none of these starts another program
@@ -66,12 +67,7 @@ def check_destination(path: Path, source: Path) -> str:
     kind = Image.registered_extensions().get(path.suffix.lower())
     if kind is None or kind not in _FORMATS:
         raise UsageError(f"{path}: the name must end as a picture's does, such as .png or .jpg")
-    try:
-        same = path.samefile(source)
-    except OSError:
-        same = False
-    if same:
-        raise UsageError(f"{path}: this is the picture itself; choose another name")
+    require_replaceable(path, [source])
     return kind
 
 
@@ -90,6 +86,6 @@ def write_with_boxes(picture: Image.Image, boxes: Sequence[Box], path: Path, kin
     encoded = io.BytesIO()
     try:
         picture.save(encoded, kind, quality=92)
-        path.write_bytes(encoded.getvalue())
     except (OSError, ValueError) as error:
-        raise UsageError(f"cannot write {path}: {getattr(error, 'strerror', None) or error}") from None
+        raise UsageError(f"cannot write {path}: {error}") from None
+    replace_file(path, encoded.getvalue())

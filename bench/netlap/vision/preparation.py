@@ -26,9 +26,7 @@ class Preparation:
     mean: tuple[float, ...] = (0.0,)
     scale: tuple[float, ...] = (1 / 255,)
     bgr: bool = False
-    sampling: str = (
-        "centres"  # bilinear between "centres" or "corners", or "smooth" to average when shrinking
-    )
+    sampling: str = "centres"  # bilinear between "centres" or "corners", or "smooth", which averages
     border: float = 127.5
     crop_share: float = 1.0  # of the largest centred piece that has the input's proportions
 
@@ -97,10 +95,11 @@ def prepare(picture: Image.Image, shape: tuple[int, ...], how: Preparation) -> P
         ratios = (min(ratios) if how.fit == "letterbox" else max(ratios) / how.crop_share,) * 2
     size = [max(int(side * ratio + 1e-6), 1) for side, ratio in zip(picture.size, ratios, strict=True)]
     left, top = (int((wanted - side) / 2) for wanted, side in zip((width, height), size, strict=True))
+    # At `size`, with its corner at `left` and `top`, the picture has these columns and rows within the input.
     columns = range(max(-left, 0), min(width - left, size[0]))
     rows = range(max(-top, 0), min(height - top, size[1]))
     pixels = np.full((height, width, channels), how.border, np.float32)
-    shown = pixels[max(top, 0) :][: len(rows), max(left, 0) :][:, : len(columns)]
+    shown = pixels[top + rows.start : top + rows.stop, left + columns.start : left + columns.stop]
     shown[...] = _resized(picture, size, columns, rows, how.sampling)
 
     pixels = (pixels[..., :: -1 if how.bgr else 1] - how.mean) * how.scale
@@ -120,13 +119,11 @@ def _resized(picture: Image.Image, size: list[int], columns: range, rows: range,
     pixels = np.atleast_3d(np.asarray(picture))
     for wanted, new in ((rows, size[1]), (columns, size[0])):  # Pillow cannot shrink without averaging
         old, index = len(pixels), np.array(wanted)
-        places = (
-            index * (old - 1) / max(new - 1, 1) if sampling == "corners" else (index + 0.5) * old / new - 0.5
-        )
-        places = np.clip(places, 0, old - 1)
+        if sampling == "corners":
+            places = index * (old - 1) / max(new - 1, 1)
+        else:
+            places = np.clip((index + 0.5) * old / new - 0.5, 0, old - 1)
+        before, after = pixels[np.floor(places).astype(int)], pixels[np.ceil(places).astype(int)]
         share = (places % 1).astype(np.float32)[:, None, None]
-        pixels = (1 - share) * pixels[np.floor(places).astype(int)] + share * pixels[
-            np.ceil(places).astype(int)
-        ]
-        pixels = pixels.swapaxes(0, 1)
+        pixels = ((1 - share) * before + share * after).swapaxes(0, 1)  # the columns' turn, and then back
     return pixels

@@ -54,7 +54,7 @@ def best_classes(output: Array, count: int) -> list[tuple[int, float]]:
 
 def placed_boxes(rows: Array, prepared: Prepared, size: tuple[int, int], labels: Sequence[str]) -> list[Box]:
     """The boxes cut to a picture of this width and height. Those wholly outside it are dropped."""
-    corners = np.clip(prepared.in_picture(rows[:, 2:]), 0, size * 2)
+    corners = np.clip(prepared.in_picture(rows[:, 2:]), 0, (*size, *size))
     return [
         Box(
             int(kind), labels[int(kind)], float(score), (round(left), round(top), round(right), round(bottom))

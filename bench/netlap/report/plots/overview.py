@@ -62,7 +62,8 @@ def _draw_table(comparison: Comparison) -> Figure:
     style.write(figure, 0.1, 0.42, key, color=style.QUIET)
 
     times = np.array([[_ranked_ms(field) for field in row[1:]] for row in table.rows])
-    behind = times / np.fmin.reduce(times, axis=int(table.header[0].text == "network"), keepdims=True)
+    device_axis = 1 if table.header[1].device else 0
+    behind = times / np.fmin.reduce(times, axis=device_axis, keepdims=True)
     axes = style.add_axes(figure, left, top, edges[-1], height)
     shades = LogNorm(1 / 1.3, _SLOWEST_SHADE**2)  # the upper half of the map is too dark for black text
     rows = np.arange(len(down) + 1)

@@ -35,7 +35,7 @@ def drawings(comparison: Comparison) -> list[Drawing]:
     found = [
         (entry, profile)
         for entry, profile in filter(None, map(profiled, comparison.all_slots()))
-        if any(step.ms and step.flops and step.bytes for step in profile.steps)
+        if _points(profile)
     ]
     ordered = style.in_turns(found, lambda each: each[0].device)
     return [Drawing(style.describe(entry), partial(_draw, entry, profile)) for entry, profile in ordered]
@@ -70,8 +70,8 @@ def _draw(entry: Entry, profile: Profile) -> Figure:
     if peaks:
         intensities.extend(filter(None, [_ridge(peaks)]))
         speeds.append(peaks.gflops)
-    across_limits = min(intensities, default=1.0) / 2, max(intensities, default=1.0) * 2.5
-    up_limits = min(speeds, default=1.0) / 2, max(speeds, default=1.0) * 2
+    across_limits = min(intensities) / 2, max(intensities) * 2.5
+    up_limits = min(speeds) / 2, max(speeds) * 2
     if peaks:
         _draw_roof(axes, peaks, across_limits)
     else:

@@ -71,7 +71,7 @@ def _draw(entry: Entry) -> Figure:
         panels.append(style.add_axes(figure, 0.85, 2.8 + 1.3 * index, _PLOT_WIDTH, 1.1))
         _draw_sensors(panels[-1], series, _KINDS[kind], colour)
     for axes in panels:
-        axes.vlines(ends[1:-1], 0, 1, transform=axes.get_xaxis_transform(), colors="#aab2bb", linewidth=0.8)
+        axes.vlines(ends[1:-1], 0, 1, transform=axes.get_xaxis_transform(), colors=style.GUIDE, linewidth=0.8)
         axes.set_xlim(-0.01 * ends[-1], 1.01 * ends[-1])
         axes.tick_params(labelbottom=axes is panels[-1])
         axes.locator_params("y", nbins=4)

@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 WIDTH = 10.0
 INK, QUIET, LINE, BAND, ALARM = "#1c2128", "#57606a", "#d8dee4", "#f3f5f7", "#9c3d00"
+GUIDE = "#aab2bb"  # of lines that are not data
 LONGEST_LABEL = 48
 
 # Okabe and Ito's colours for colour-blind readers, without the yellow that is lost on white. Seven colours

@@ -78,7 +78,7 @@ def _draw_lines(slots: Sequence[Slot]) -> Figure:
         Line2D([], [], color=colour, marker=marker, linestyle=dashes, label=f"CPUs: {shortened(mask, 20)}")
         for mask, (marker, dashes) in looks.items()
     ]
-    handles.append(Line2D([], [], color="#aab2bb", linewidth=1, label="ideal"))
+    handles.append(Line2D([], [], color=style.GUIDE, linewidth=1, label="ideal"))
     figure.legend(handles=handles, loc="lower left", ncols=5, handlelength=3)
     return figure
 
@@ -91,7 +91,7 @@ def _draw_scaling(axes: Axes, slot: Slot, colour: str, looks: dict[str, tuple[st
         if timed and mask in looks:
             threads, rates = list(timed), list(timed.values())
             ideal = [rates[0] * count / threads[0] for count in threads]
-            axes.plot(threads, ideal, color="#aab2bb", linewidth=1)
+            axes.plot(threads, ideal, color=style.GUIDE, linewidth=1)
             axes.plot(threads, rates, color=colour, marker=looks[mask][0], linestyle=looks[mask][1], ms=5)
             top = max(top, min(ideal[-1], 2 * max(rates)))
     slowdowns = scaling.slowdowns(slot)

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from netlap.results.records import Record, Session
 from netlap.results.writer import encode
 from netlap.text import read_text
 from netlap_engine import UsageError
+from netlap_engine.internal import new_files
 
 MAX_FILE_BYTES = 64 << 20
 _COLOUR_CODES = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z]|\][^\x07]{0,200}\x07)")
@@ -36,32 +37,19 @@ def read_runs(path: Path, host: str | None = None, group: str | None = None) -> 
     return [replace(run, host=host, device=run.host if run.is_column else run.device) for run in runs]
 
 
-def to_records(runs: Iterable[Run]) -> list[Record]:
-    """A session's id follows from what it holds, so that a run which is imported twice is read once."""
-    records: list[Record] = []
-    for run in runs:
-        rounds = [replace(each, cell=replace(each.cell, device=run.device)) for each in run.rounds]
-        contents = repr((run.host, run.board)).encode() + b"".join(map(encode, rounds))
-        identity = hashlib.sha256(contents).hexdigest()[:16]
-        machine = {"board": run.board} if run.board else {}
-        records.append(Session(identity, identity, run.host, None, "imported", run.source, machine))
-        records += [replace(each, session=identity) for each in rounds]
-    return records
-
-
-def write_new(path: Path, records: Sequence[Record]) -> None:
+def write_runs(path: Path, runs: Iterable[Run]) -> None:
     """All of them or no file, and never over an existing one."""
-    try:
-        file = path.open("xb")
-        try:
-            with file:
-                file.writelines(map(encode, records))
-                file.flush()
-                os.fsync(file.fileno())
-        except BaseException:
-            path.unlink()
-            raise
-    except FileExistsError:
-        raise UsageError(f"{path} exists; name another file, and give both to `netlap report`") from None
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    if os.path.lexists(path):  # it may hold measurements, so the advice is not to remove it
+        raise UsageError(f"{path} exists; name another file, and give both to `netlap report`")
+    with new_files(path) as (file,):
+        file.writelines(encode(record) for run in runs for record in _records(run))
+
+
+def _records(run: Run) -> Iterator[Record]:
+    """A session's id follows from what it holds, so that a run which is imported twice is read once."""
+    rounds = [replace(each, cell=replace(each.cell, device=run.device)) for each in run.rounds]
+    contents = repr((run.host, run.board)).encode() + b"".join(map(encode, rounds))
+    identity = hashlib.sha256(contents).hexdigest()[:16]
+    machine = {"board": run.board} if run.board else {}
+    yield Session(identity, identity, run.host, None, "imported", run.source, machine)
+    yield from (replace(each, session=identity) for each in rounds)

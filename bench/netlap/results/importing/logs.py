@@ -16,8 +16,11 @@ _LONGEST_LINE = 1000  # no line of either program comes near it
 _RESULT_START = re.compile(r"\smin\s*=")
 _TIME = r"\s*=\s*(\d{1,11}(?:\.\d+)?)"
 _TIMES = re.compile(rf"\smin{_TIME}\s+max{_TIME}\s+avg{_TIME}(?![\d.,])")
-_FAILURES = "|".join((records.WRONG_OUTPUT, records.OUT_OF_MEMORY, records.TIMEOUT, records.CRASHED))
-_FAILURE = re.compile(rf"\s*(\S+)\s+({_FAILURES}|unavailable|unsupported|mismatch|error): (.*)")
+_FAILURES = (  # those that netlap's own benchdarknet prints in place of times
+    *(records.WRONG_OUTPUT, records.OUT_OF_MEMORY, records.TIMEOUT, records.CRASHED),
+    *(records.UNAVAILABLE, records.UNSUPPORTED, records.MISMATCH, records.ERROR),
+)
+_FAILURE = re.compile(rf"\s*(\S+)\s+({'|'.join(_FAILURES)}): (.*)")
 _HEADER = re.compile(r"\b(loop_count|num_threads|powersave|gpu_device|cooling_down)\s*=\s*(-?\d{1,9})\b")
 _BANNER = re.compile(r"[\s>]*\[(\d{1,3}) (.+?)\]\s+(queueC|discrete|integrated|virtual|cpu|software|other)")
 _SOFTWARE_GPUS = re.compile(r"llvmpipe|lavapipe|swiftshader|basic render", re.IGNORECASE)
@@ -57,7 +60,7 @@ def looks_like_log(lines: Iterable[str]) -> bool:
     return any(_RESULT_START.search(line) or _HEADER.search(line) for line in lines)
 
 
-def read_log(path: Path, lines: Sequence[str], group: str | None = None) -> list[Run]:
+def read_log(path: Path, lines: Sequence[str], group: str | None) -> list[Run]:
     return [_run(path, section, group) for section in _sections(path, lines) if section.lines]
 
 
@@ -130,12 +133,11 @@ def _group(path: Path, section: _Section, asked: str | None) -> str | None:
     widths = {line.name_end for line in section.lines.values()}
     by_width = _NAME_WIDTHS.get(widths.pop()) if len(widths) == 1 else None
     group = section.group or asked or names.telling_group(section.lines) or by_width
-    if group is None and (
-        open_name := next((n for n in section.lines if len(names.groups_with(n)) > 1), None)
-    ):
+    open_names = [name for name in section.lines if len(names.groups_with(name)) > 1]
+    if group is None and open_names:
         raise UsageError(
-            f"{path}:{section.start}: benchdarknet's {open_name} is not benchncnn's, and the log does not "
-            "say which program wrote it; add --zoo darknet or --zoo ncnn"
+            f"{path}:{section.start}: benchdarknet's {open_names[0]} is not benchncnn's, and the log does "
+            "not say which program wrote it; add --zoo darknet or --zoo ncnn"
         )
     return group
 

@@ -39,7 +39,7 @@ class _Text:
     precision: str = ""
 
 
-def read_tables(path: Path, lines: Sequence[str], group: str | None = None) -> list[Run]:
+def read_tables(path: Path, lines: Sequence[str], group: str | None) -> list[Run]:
     tables = [(grid[0][0], _texts(path, grid)) for grid in find_grids(path, lines)]
     timed = [(line, texts) for line, texts in tables if any(times.is_time(each.text) for each in texts)]
     return [run for line, texts in timed for run in _runs(path, line, texts, group)]

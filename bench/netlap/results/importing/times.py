@@ -12,23 +12,9 @@ _QUANTITY = re.compile(rf"[~≈]? ?(\.?\d[\d., '\u2019]{{0,30}}?)(e[-+]?\d\d?)? 
 _HEADING_UNIT = re.compile(rf" ?(?:[(\[]({_UNIT})[)\]]|(?:,| in|_| |^)(ms|fps)$)", re.IGNORECASE)
 _MEANT_AS_TIME = re.compile(r"^[-+~≈<>=(]* ?\.?\d|\d[.,]\d|\d ?ms\b|^(ok|inf|infinity)$", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
-_NOTHING = {
-    "",
-    "-",
-    "--",
-    "---",
-    "/",
-    "?",
-    "n/a",
-    "#n/a",
-    "na",
-    "nan",
-    "none",
-    "null",
-    "tbd",
-    "\u2013",
-    "\u2014",
-}
+_OTHER_MARK = {".": ",", ",": "."}
+_DASHES = ("-", "--", "---", "\u2013", "\u2014")
+_NOTHING = {"", *_DASHES, "/", "?", "n/a", "#n/a", "na", "nan", "none", "null", "tbd"}
 _STATUSES = {
     records.OUT_OF_MEMORY: r"out.of.memory|\boom\b|bad_alloc|not enough memory",
     records.WRONG_OUTPUT: r"\bwrong\b|incorrect",
@@ -59,7 +45,8 @@ def decimal_mark(texts: Iterable[str]) -> str | None:
     for text in texts:
         number = match[1].strip() if (match := _quantity(text)) else ""
         if (found := re.findall("[.,]", number)) and not _THOUSANDS.fullmatch(number):
-            marks.add(found[-1] if found.count(found[-1]) == 1 else ",."[found[-1] == ","])
+            last = found[-1]
+            marks.add(last if found.count(last) == 1 else _OTHER_MARK[last])  # one that repeats groups digits
     return marks.pop() if len(marks) == 1 else None
 
 
@@ -90,7 +77,7 @@ def _number(text: str, mark: str | None, where: str) -> float:
         readings = f"{text.replace(',', '')} or {text.replace(',', '.')}"
         raise UsageError(f"{where}: {text} may mean {readings}; write one of those")
     mark = mark or decimal_mark([text]) or "."
-    group = ",."[mark == ","]
+    group = _OTHER_MARK[mark]
     if not re.fullmatch(rf"(\d*|\d{{1,3}}([{group}]\d{{3}})+)([{mark}]\d*)?", text):
         raise UsageError(f"{where}: {text!r} is not a number, in a table whose decimal mark is {mark!r}")
     return float(text.replace(group, "").replace(mark, "."))

@@ -1,0 +1,38 @@
+"""The files of --out that take an earlier one's place: reports, profiles and pictures."""
+
+import contextlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from netlap_engine import UsageError
+
+
+def require_folder(path: Path) -> None:
+    if not os.path.isdir(path.parent):  # noqa: PTH112 - Path's own raises on a name that is too long
+        raise UsageError(f"cannot write {path}: there is no folder {path.parent}")
+
+
+def require_replaceable(path: Path, sources: Iterable[Path] = ()) -> None:
+    """Refuse before the work what would fail after it, or cost the user one of the files that it reads."""
+    require_folder(path)
+    if os.path.isdir(path):  # noqa: PTH112
+        raise UsageError(f"cannot write {path}: it is a folder")
+    for source in sources:
+        with contextlib.suppress(OSError):
+            if path.samefile(source):
+                raise UsageError(f"{path}: this is also a file to be read; choose another name")
+
+
+def replace_file(path: Path, contents: bytes) -> None:
+    """An earlier file gives way only to a whole new one."""
+    target = Path(os.path.realpath(path))
+    partial = target.with_name(f".netlap-{os.getpid()}.partial")
+    try:
+        partial.write_bytes(contents)
+        partial.replace(target)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
