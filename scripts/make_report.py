@@ -8,9 +8,10 @@ from netlap.report.files import write_report
 from netlap.report.filters import select
 from netlap.report.page import render_page
 from netlap.results.reader import read_records
-from netlap.results.summary import summarise
+from netlap.results.summary import Result, summarise
 
 RESULTS = Path(__file__).resolve().parents[1] / "results"
+PAGE = RESULTS / "report.html"
 # One sweep for each machine, so that its engines are compared within one run. A report would give each engine
 # its best time over several files, and make each of netlap's builds a device of its own.
 REPORTED = ("epyc-1-thread", "xeon-16-threads", "h100-ncnn")
@@ -18,10 +19,13 @@ PLOTTED = ["model=resnet50,yolov3-tiny", "precision=fp32"]
 PLOTS_OF_A_KIND = 2  # plots are most of the page's size
 
 
+def reported() -> list[Result]:
+    return summarise(read_records([RESULTS / f"{name}.jsonl" for name in REPORTED]))
+
+
 def main() -> None:
-    results = summarise(read_records([RESULTS / f"{name}.jsonl" for name in REPORTED]))
-    page = render_page(Comparison(results), PLOTS_OF_A_KIND)
-    (RESULTS / "report.html").write_text(page, encoding="utf-8")
+    results = reported()
+    PAGE.write_text(render_page(Comparison(results), PLOTS_OF_A_KIND), encoding="utf-8")
     write_report(Comparison(select(results, PLOTTED)), RESULTS / "latency.png")
 
 

@@ -1,11 +1,14 @@
 """The manual's links, and the pages that must follow the code or the files."""
 
 import os
+import re
 import runpy
 from urllib.parse import unquote
 
 import pytest
 
+from netlap.report.comparison import Comparison
+from netlap.report.tables import every_cell
 from tests.bench.harness import CHECKOUT
 from tests.manual import pages
 
@@ -33,6 +36,18 @@ def test_the_readme_leads_to_every_page():
 def test_the_list_of_operators_is_current():
     script = runpy.run_path(str(CHECKOUT / "scripts/make_operators.py"))
     assert script["PAGE"].read_text(encoding="utf-8") == script["page"](), "run scripts/make_operators.py"
+
+
+def test_the_published_report_has_the_figures_of_the_result_files():
+    """By the numbers of its table of every cell, which neither wording nor matplotlib's releases touch."""
+    script = runpy.run_path(str(CHECKOUT / "scripts/make_report.py"))
+    rows = every_cell(Comparison(script["reported"]())).rows
+    current = [[f"{field.value:.6g}" for field in row if field.value is not None] for row in rows]
+    table = script["PAGE"].read_text(encoding="utf-8").partition('<section id="cells"')[2]
+    published = [
+        re.findall(r'data-v="([^"]+)"', row) for row in table.partition("<tbody>")[2].split("<tr")[1:]
+    ]
+    assert sorted(published) == sorted(current), "run scripts/make_report.py"
 
 
 def test_every_published_result_file_is_described():
