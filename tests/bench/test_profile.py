@@ -71,7 +71,7 @@ def test_every_layer_is_timed_and_the_parts_add_up(request, capfd, tmp_path, kin
     assert status == 0, errors
     assert "output right" in text and "3 runs without profiling" in text and "overhead" in text
     assert "Validation" not in text
-    assert f"compiling tiny for {device}\nchecking its output\ntiming\n" in errors
+    assert f"compiling tiny for {device}\n" * (kind == "gpu") + "checking the output\ntiming\n" in errors
     *parts, wall = map(float, re.findall(r"-?\d+\.\d+", re.search(r"^profiled .*", text, re.MULTILINE)[0]))
     assert len(parts) == 4 and sum(parts) == pytest.approx(wall, abs=0.003)
     rows = list(csv.DictReader((tmp_path / "o.csv").read_text().splitlines()))

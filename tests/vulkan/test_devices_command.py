@@ -128,7 +128,7 @@ def test_without_a_loader_only_the_gpu_is_missing(monkeypatch, tmp_path):
     text, status = outcome("devices")
     assert status == 0 and "no Vulkan loader" in text and "libvulkan1" in text
     text, status = outcome("profile", "tiny.cfg", "--device", "vulkan")
-    assert status == 2 and text.startswith("error: no Vulkan loader")
+    assert status == 2 and text.splitlines()[-1].startswith("error: no Vulkan loader")
     assert outcome("profile", "tiny.cfg", "--loops", 1)[1] == 0
 
 

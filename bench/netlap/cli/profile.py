@@ -55,17 +55,19 @@ def profile(
     """Show where a network's time goes, step by step."""
     from netlap.measure import checking, subjects
     from netlap.profiling import breakdown, export
+    from netlap_engine.internal import is_gpu
 
     path = None if out is None else export.destination(out)
     threads, pinned = _threads_and_cpus(device, threads, cpus)
     found, network, shapes = open_model(model, weights, fork, size)
-    say(f"compiling {found.name} for {device}")  # a Vulkan driver can take long over new shaders
+    if is_gpu(device):  # a driver can take long over shaders that it has not seen
+        say(f"compiling {found.name} for {device}")
     with _tuning_line(found.name) if tune else contextlib.nullcontext(False) as progress:
         runner = network.compile(
             device, precision=precision, threads=threads, cpus=pinned, input_shapes=shapes, tune=progress
         )
     with runner:
-        say("checking its output")
+        say("checking the output")
         (subject,) = subjects.at_shapes(found, network, [shapes], fork)
         inputs = runner.synthetic_inputs()
         precision = runner.settings.precision
