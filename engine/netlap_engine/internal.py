@@ -5,6 +5,7 @@ None of it is for other programs: any release may change it. The harness imports
 
 from netlap_engine import affinity, cache
 from netlap_engine.backends import DEVICES, PRECISIONS, is_gpu, why_no_cpu_kernels
+from netlap_engine.backends.vulkan.gpu import choose as choose_gpu
 from netlap_engine.cpulist import format_cpus, parse_cpus
 from netlap_engine.errors import nearest, nearest_device
 from netlap_engine.formats import check_destination
@@ -27,6 +28,7 @@ __all__ = [
     "available_memory",
     "cache",
     "check_destination",
+    "choose_gpu",
     "files",
     "format_cpus",
     "format_shape",

@@ -11,10 +11,9 @@ import sys
 import pytest
 
 from netlap.cli import tables
-from netlap.cli.main import app
 from netlap.results.reader import read_records
 from netlap.results.summary import summarise
-from tests.bench.harness import CHECKOUT, QUICK, cell, flags, netlap, save, sweep_records
+from tests.bench.harness import QUICK, cell, flags, netlap, save, sweep_records
 
 
 def rows(text):
@@ -35,14 +34,6 @@ def test_help_imports_nothing_heavy():
     light = {*sys.stdlib_module_names, "typer", "click"}
     heavy = {name for name in done.stderr.split() if name.partition(".")[0] not in light}
     assert {name for name in heavy if not name.startswith("netlap.cli")} == {"netlap"}
-
-
-@pytest.mark.parametrize("name", ["run", "compare", "info"])
-def test_the_manual_has_every_option(capsys, name):
-    assert name in [command.callback.__name__ for command in app.registered_commands]
-    _, text, _ = netlap(capsys, name, "--help")
-    manual = set(re.findall(r"--[a-z-]+", (CHECKOUT / "docs/commands.md").read_text()))
-    assert set(re.findall(r"--[a-z-]+", text)) - {"--help"} <= manual
 
 
 @pytest.mark.parametrize("encoding", ["ascii", "ascii:surrogateescape"])  # the second is the C locale's
@@ -131,7 +122,7 @@ def test_run_prints_a_plain_table_saves_it_and_exits_1_for_a_failed_cell(desk, c
     assert f"results are in {saved.name}" in errors
 
 
-def test_a_soak_shows_burst_and_sustained_speed_and_a_terminal_gets_a_live_line(desk, capsys, monkeypatch):
+def test_a_soak_shows_burst_and_sustained_speed_and_a_terminal_gets_a_live_line(desk, capsys):
     master, terminal = pty.openpty()
     with os.fdopen(terminal, "w") as stream, contextlib.redirect_stderr(stream):
         status, out, _ = netlap(

@@ -9,18 +9,16 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper, save
 
 import netlap_engine
-from netlap import run_sweep
 from netlap.measure import engines
-from netlap.measure.engines import peer
+from netlap.measure.engines import x86
 from netlap.measure.job import Workload
 from netlap.results.reader import read_records
 from netlap.results.records import Check, Effective, ModelFacts, Round
 from tests import vulkan_tools
 from tests.bench import harness
-from tests.prerequisites import missing
+from tests.bench.peers import assert_right, installed, measure, script
 
 PEERS = ["ncnn", "onnxruntime", "openvino", "mnn"]
-QUICK = {"rounds": 1, "loops": 2, "warmup": 0}
 # A shortcut between unlike shapes, a padded pool, and two heads of odd sizes.
 DETECTOR = """
 [net] width=22 height=18 channels=3
@@ -42,29 +40,6 @@ Input       data 0 1 data 0=8 1=6 2=4
 Convolution conv 1 1 data conv 0=7 1=3 4=1 5=1 6=252
 Yolov3DetectionOutput boxes 1 1 conv boxes 0=2 1=1 2=0.01 -23304=2,4.0,4.0 -23305=1,0.0 -23306=1,8.0
 """
-
-
-def installed(name):
-    try:
-        return engines.find(name)
-    except netlap_engine.UsageError as error:
-        return missing(str(error))
-
-
-def measure(desk, model, engine, **options):
-    for name in engine.split(","):
-        installed(name)
-    options = {"threads": None if "device" in options else 1, **QUICK, **options}
-    return list(run_sweep(model, out=desk.out, engine=engine, **options).itertuples())
-
-
-def assert_right(rows):
-    assert [(row.status, row.check, row.message) for row in rows] == [("ok", "right", None)] * len(rows)
-
-
-def script(*arguments):
-    command = [sys.executable, harness.CHECKOUT / "scripts/compare_peers.py", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
 @pytest.fixture
@@ -160,7 +135,7 @@ def test_no_peer_loads_its_usage_reporting(desk):
 
 @pytest.mark.slow
 def test_openvino_follows_netlap_isa_and_the_others_say_that_they_cannot(desk, monkeypatch):
-    if not peer.cpu_has("avx2"):
+    if not x86.cpu_has("avx2"):
         pytest.skip("needs an x86 CPU with AVX2")
     monkeypatch.setenv("NETLAP_ISA", "sse")
     rows = measure(desk, desk.model(), "openvino,onnxruntime")
@@ -171,8 +146,8 @@ def test_openvino_follows_netlap_isa_and_the_others_say_that_they_cannot(desk, m
 @pytest.mark.parametrize(("widest", "limit"), [("avx2", None), ("avx512f", "avx2")])
 def test_netlap_isa_is_a_limit_only_below_the_cpus_best(monkeypatch, widest, limit):
     monkeypatch.setenv("NETLAP_ISA", "avx2")
-    monkeypatch.setattr(peer, "cpu_has", lambda feature: feature in ("avx2", widest))
-    assert peer.isa_limit() == limit
+    monkeypatch.setattr(x86, "cpu_has", lambda feature: feature in ("avx2", widest))
+    assert x86.isa_limit() == limit
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from netlap.results.records import Advice, Check, Effective, Round
 from netlap_engine import calibration
 from netlap_engine.internal import make_input, read_topology
 from tests.bench import harness
-from tests.bench.test_peers import assert_right, installed, measure, script
+from tests.bench.peers import assert_right, installed, measure, script
 
 # A residual, a concatenation, a depthwise convolution, ncnn's own hard swish and a detection layer.
 NETWORK = """7767517

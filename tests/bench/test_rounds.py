@@ -113,11 +113,11 @@ def test_a_round_may_last_longer_than_the_timeout_while_it_makes_progress(monkey
 
 
 def test_a_worker_gives_signs_of_life_while_it_times(desk, monkeypatch):
-    gaps = []
+    heard = []
     receive = process.Worker.receive
-    monkeypatch.setattr(process.Worker, "receive", lambda *args: gaps.append(got := receive(*args)) or got)
+    monkeypatch.setattr(process.Worker, "receive", lambda *args: heard.append(got := receive(*args)) or got)
     _, (record,) = sweep(desk, desk.model(fault="slow"), loops=60)
-    kinds = [message.kind for message in gaps if message]
+    kinds = [message.kind for message in heard if message]
     assert kinds.index("timed") - kinds.index("ready") > 2
     assert len(record.samples_ms) == 60
 

@@ -18,6 +18,7 @@ from netlap.measure.seats import Seat, seat_of
 from netlap.measure.subjects import Subject
 from netlap.results.records import OK, Round
 from netlap.system import fingerprint
+from netlap.text import counted
 from netlap_engine import DeviceError, Gpu, UsageError
 from netlap_engine.internal import Topology, affinity, format_cpus, read_topology
 
@@ -59,7 +60,7 @@ class _Follower:
     def follow(self) -> None:
         before = self._mask
         self._choose()
-        threads = f"{self.seat.threads} thread{'s' * (self.seat.threads != 1)}"
+        threads = counted(self.seat.threads or 0, "thread")
         change = f"affinity changed from {format_cpus(before)} to {format_cpus(self._mask)}"
         say(f"{change}: {threads} on CPUs {format_cpus(self.seat.cpus or self._mask)}")
         if self.note:

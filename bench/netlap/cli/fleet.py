@@ -10,7 +10,7 @@ from pathlib import Path
 import typer
 
 from netlap.cli import tables
-from netlap.cli.console import EXIT_FAILED, plain, print_table, say, terminate_as_interrupt, warn
+from netlap.cli.console import EXIT_FAILED, plain, say, terminate_as_interrupt, warn
 from netlap.cli.report import print_report
 from netlap.fleet.run import FleetRun, HostState
 from netlap.report.comparison import Comparison
@@ -58,12 +58,9 @@ def _show(host: HostState) -> None:
 
 
 def _print_plans(hosts: list[HostState]) -> None:
-    planned = [(host.name, cell, cores) for host in hosts for cell, cores in host.cells]
-    if planned:
-        header, rows = tables.cell_columns([cell for _, cell, _ in planned])
-        rows = [[name, *row, cores or "-"] for row, (name, _, cores) in zip(rows, planned, strict=True)]
-        print_table(["host", *header, "cores"], rows, right=["threads", "fps"])
-        say(f"cells: {len(planned)}; rounds to measure: {sum(host.rounds_planned for host in hosts)}")
+    if cells := [cell for host in hosts for cell in host.cells]:
+        names = [host.name for host in hosts for _ in host.cells]
+        tables.print_plan(cells, sum(host.rounds_planned for host in hosts), names)
 
 
 def _print_outcome(fleet: FleetRun, results: list[Result]) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from netlap.cli.console import EXIT_FAILED, print_table, say, terminate_as_interrupt
+from netlap.cli.console import EXIT_FAILED, say, terminate_as_interrupt
 from netlap.cli.options import DEVICE_NAMES, MASK_FORMS, PRECISION_HELP, ForkOption, TuneOption, WeightsOption
 
 if TYPE_CHECKING:
@@ -96,14 +96,10 @@ def run(
 
 
 def _print_plan(sweep: SweepRun) -> None:
-    from netlap.cli.tables import cell_columns
+    from netlap.cli.tables import print_plan
 
-    cells = sweep.plan.cells
-    header, rows = cell_columns([planned.cell for planned in cells])
-    for row, planned in zip(rows, cells, strict=True):
-        row.append(planned.seat.placement.cores or "-")
-    print_table([*header, "cores"], rows, right=["threads", "fps"])
-    say(f"cells: {len(cells)}; rounds to measure: {len(sweep.pending())}")
+    cells = [(planned.cell, planned.seat.placement.cores) for planned in sweep.plan.cells]
+    print_plan(cells, len(sweep.pending()))
 
 
 def _measure(sweep: SweepRun) -> None:

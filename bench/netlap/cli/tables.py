@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from netlap.cli.console import plain, print_table, warn
+from netlap.cli.console import plain, print_table, say, warn
 from netlap.results.records import OK, Cell
 from netlap.results.summary import Result, fastest
 from netlap.text import counted, error_figure
@@ -32,6 +32,16 @@ def cell_columns(cells: Sequence[Cell]) -> tuple[list[str], list[list[object]]]:
 
 def milliseconds(value: float | None) -> str:
     return "-" if value is None else f"{value:.{3 if value < 1 else 2}f}"
+
+
+def print_plan(cells: Sequence[tuple[Cell, str | None]], rounds: int, hosts: Sequence[str] = ()) -> None:
+    """A dry run's cells with their kinds of core and, in a fleet, the host of each."""
+    header, rows = cell_columns([cell for cell, _ in cells])
+    rows = [[*row, cores or "-"] for row, (_, cores) in zip(rows, cells, strict=True)]
+    if hosts:
+        header, rows = ["host", *header], [[host, *row] for host, row in zip(hosts, rows, strict=True)]
+    print_table([*header, "cores"], rows, right=["threads", "fps"])
+    say(f"cells: {len(cells)}; rounds to measure: {rounds}")
 
 
 def print_results(results: Sequence[Result]) -> None:

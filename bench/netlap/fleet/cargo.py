@@ -1,6 +1,5 @@
 """What a sweep takes along to a host: its files by checksum, and its options in terms of those files."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,8 +21,7 @@ class Cargo:
     def add(self, path: Path) -> str:
         """Its path on the host repeats the whole of this one, so that names and neighbours stay the same."""
         name = "files" + (path.parent.resolve() / path.name).as_posix()
-        for file in _files_in(path) if path.is_dir() else [path]:
-            self.files[Path(name, file.relative_to(path)).as_posix()] = file
+        self.files[name] = path
         return name
 
 
@@ -58,7 +56,3 @@ def _moved(value: Any, cargo: Cargo) -> Any:
     if isinstance(value, list):
         return [_moved(item, cargo) for item in value]
     return cargo.add(Path(value)) if Path(value).is_absolute() else value
-
-
-def _files_in(folder: Path) -> Iterator[Path]:
-    return (path for path in sorted(folder.rglob("*")) if path.is_file())

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import hashlib
-import os
 import tempfile
 import uuid
 import warnings
@@ -16,12 +15,13 @@ from netlap.fleet import driver
 from netlap.fleet.cargo import load_cargo
 from netlap.fleet.hosts import find_hosts, split_names
 from netlap.fleet.own_wheel import write_own_wheel
+from netlap.measure.history import Earlier, require_unchanged
 from netlap.measure.subjects import file_digest
 from netlap.measure.sweep import make_sweep
 from netlap.measure.sweep_file import with_sweep_file
 from netlap.results import records
 from netlap.results.merge import lacking
-from netlap.results.paths import default_path, size_of
+from netlap.results.paths import default_path
 from netlap.results.reader import Records, read_records
 from netlap.results.records import Cell, Fleet
 from netlap.results.writer import ResultWriter, encode
@@ -29,6 +29,7 @@ from netlap.text import user_path
 from netlap_engine import NetlapError, NetlapWarning, UsageError
 
 _RESULTS = "results.jsonl"  # in the sweep's folder on a host
+_ENDINGS = ("done", "failed", "unreachable", "connection lost")  # of a host's phases
 
 
 @dataclass
@@ -56,17 +57,12 @@ class FleetRun:
     ) -> None:
         """With `resume`, what is not given is as the file has it, the hosts included."""
         driver.require_ansible()
-        if resume and out is None:
-            raise UsageError("--resume needs --out, the file to continue")
         given = with_sweep_file(options)
         if "host" in given:
             raise UsageError("--host does not go with --on or --inventory, which give each host its name")
+        self._earlier = Earlier(out, resume, any_options=bool(given))
+        self._records = self._earlier.records
         self.path = Path(out) if out is not None else default_path("fleet")
-        self._resuming = resume and os.path.lexists(self.path)
-        if resume and not self._resuming and not given:
-            raise UsageError(f"cannot resume {out}: there is no such file")
-        self._size_read = size_of(self.path) if self._resuming else 0
-        self._records = read_records(self.path) if self._resuming else Records()
 
         previous = self._records.fleets[-1] if self._records.fleets else None
         self._sweep = make_sweep({**self._earlier_options(), **given})
@@ -102,7 +98,7 @@ class FleetRun:
         with contextlib.ExitStack() as stack:
             work = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="netlap-")))
             jobs = self._jobs(work, dry_run)
-            writer = None if dry_run else stack.enter_context(self._open())
+            writer = None if dry_run else stack.enter_context(self._earlier.open(self.path))
             if writer is not None:
                 writer.write(self._fleet)
 
@@ -134,13 +130,7 @@ class FleetRun:
         """Each host would refuse it too, but by then the file would hold the wrong options."""
         earlier = dataclasses.asdict(make_sweep(previous.options).method)
         for name, now in dataclasses.asdict(self._sweep.method).items():
-            if earlier[name] != now:
-                raise UsageError(
-                    f"cannot resume: {name} was {earlier[name]}, and is now {now}; use a new file"
-                )
-
-    def _open(self) -> ResultWriter:
-        return ResultWriter(self.path, append=self._resuming, size_read=self._size_read)
+            require_unchanged(name, earlier[name], now)
 
     def _jobs(self, work: Path, dry_run: bool) -> dict[str, object]:
         from netlap.fleet.wheelhouse import requirements_of  # it needs the fleet extra
@@ -194,9 +184,6 @@ class FleetRun:
             self._records.add(record)
 
 
-_ENDINGS = ("done", "failed", "unreachable", "connection lost")
-
-
 def _advance(host: HostState, event: driver.Event, dry_run: bool) -> None:
     if event.kind == "phase":
         host.phase = event.text
@@ -212,5 +199,5 @@ def _advance(host: HostState, event: driver.Event, dry_run: bool) -> None:
         host.cells = [(Cell(**cell), cores) for cell, cores in outcome.get("cells", ())]
         if not outcome["has_results"]:
             host.phase = "failed" if host.problem else "done"
-    elif host.measured:
+    elif event.kind == "collected" and host.measured:
         host.phase = "failed" if host.problem else "done"

@@ -77,7 +77,9 @@ def requirements_of(optional: Iterable[str] = ()) -> Requirements:
     for text in metadata.requires("netlap") or ():
         requirement = Requirement(text)
         name = canonicalize_name(requirement.name)
-        if name in wanted if "extra ==" in str(requirement.marker) else name not in _ONLY_FOR_REPORTS:
+        of_an_extra = "extra ==" in str(requirement.marker)
+        needed = name in wanted if of_an_extra else name not in _ONLY_FOR_REPORTS
+        if needed:
             found[str(name)].append(text)
     return dict(found)
 

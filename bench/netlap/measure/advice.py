@@ -17,7 +17,7 @@ _CLOCK_DROP = 0.10
 _STEAL = 0.05
 _OTHER_LOAD = 0.15
 _FEWEST_TO_JUDGE = 8
-_PI_FLAGS = ("under-voltage", "a capped clock", "throttling", "its soft temperature limit")
+_PI_FLAGS = ("under-voltage", "a capped clock", "throttling", "its soft temperature limit")  # by bit
 _COOL_IT = "improve the cooling, or pause between rounds with --cool or --cool-to"
 _TIMING_ONLY = (
     "int8 was calibrated on synthetic input, so its error says nothing of real data; "
@@ -58,12 +58,13 @@ def about_round(record: Round, method: Method, clocks_mhz: Sequence[float] = ())
 
 def _about_throttling(conditions: Conditions, clocks_mhz: Sequence[float]) -> Iterator[Advice]:
     flags = conditions.pi_throttled or 0
+    causes = [name for bit, name in enumerate(_PI_FLAGS) if flags >> bit & 1]
     third = len(clocks_mhz) // 3
     early, late = (median(clocks_mhz[:third]), median(clocks_mhz[-third:])) if third else (0.0, 0.0)
-    if flags & 0xF:
-        causes = " and ".join(name for bit, name in enumerate(_PI_FLAGS) if flags >> bit & 1)
-        remedy = "use a stronger power supply and cable" if flags & 1 else _COOL_IT
-        yield Advice("throttled", f"the Raspberry Pi reports {causes} (throttled={flags:#x}); {remedy}")
+    if causes:
+        problem = f"the Raspberry Pi reports {' and '.join(causes)} (throttled={flags:#x})"
+        remedy = "use a stronger power supply and cable" if "under-voltage" in causes else _COOL_IT
+        yield Advice("throttled", f"{problem}; {remedy}")
     elif conditions.throttle_events:
         yield Advice("throttled", f"the kernel lowered the clock for heat; {_COOL_IT}")
     elif late < early * (1 - _CLOCK_DROP):

@@ -45,26 +45,32 @@ def check(outputs: Mapping[str, Array], expected: Expected | None, precision: st
         if output.boxes:
             errors[output.name] = _box_error(array, output)
         else:
-            values = array if output.values.size == output.size else sample(array)
+            values = sample(array) if output.is_sampled else array
             errors[output.name] = _error(values, output, precision)
             cosines.append(_cosine(values, output, precision))
-    whole = all(output.boxes or output.values.size == output.size for output in expected.outputs)
-    against, cosine = "reference" if whole else "samples", min(cosines, default=None, key=_nan_first)
-    result = Check("right", against, max(errors.values()), cosine=cosine)
+    against = "samples" if any(output.is_sampled for output in expected.outputs) else "reference"
+    result = Check("right", against, max(errors.values()), cosine=min(cosines, default=None, key=_nan_first))
     if quantized is not None:
         return _held_to_quantized(result, arrays, quantized, expected)
     if precision == "int8":
-        if cosine is not None and not cosine >= LEAST_COSINE:
-            return _wrong(result, f"its cosine similarity with fp32 is {cosine:.3f}, below {LEAST_COSINE}")
-        if not (errors := {output.name: errors[output.name] for output in judges if output.boxes}):
-            return result
-    worst, tolerance = max(errors, key=errors.__getitem__), TOLERANCES.get(precision, _BOX_TOLERANCE)
-    result = replace(result, tolerance=tolerance)
+        box_errors = {output.name: errors[output.name] for output in expected.outputs if output.boxes}
+        return _held_to_cosine(result, box_errors)
+    return _held_to_tolerance(result, errors, precision, TOLERANCES[precision])
+
+
+def _held_to_tolerance(result: Check, errors: Mapping[str, float], precision: str, tolerance: float) -> Check:
+    worst, result = max(errors, key=errors.__getitem__), replace(result, tolerance=tolerance)
     if errors[worst] > tolerance:
-        return _wrong(
-            result, f"output {worst!r} is off by {errors[worst]:.2g}, over {precision}'s {tolerance:g}"
-        )
+        problem = f"is off by {errors[worst]:.2g}, over {precision}'s {tolerance:g}"
+        return _wrong(result, f"output {worst!r} {problem}")
     return result
+
+
+def _held_to_cosine(result: Check, box_errors: Mapping[str, float]) -> Check:
+    """For a peer's own int8, whose grids no reference knows."""
+    if result.cosine is not None and not result.cosine >= LEAST_COSINE:  # NaN fails too
+        return _wrong(result, f"its cosine similarity with fp32 is {result.cosine:.3f}, below {LEAST_COSINE}")
+    return _held_to_tolerance(result, box_errors, "int8", _BOX_TOLERANCE) if box_errors else result
 
 
 def _held_to_quantized(result: Check, arrays: Sequence[Array], quantized: Expected, fp32: Expected) -> Check:
@@ -151,11 +157,9 @@ def _cosine(values: Array, output: Output, precision: str) -> float:
     if output.softmax or ours.size >= _FEWEST_TO_CENTRE:
         ours, theirs = (side - side.dtype.type(side.mean(dtype=np.float64)) for side in (ours, theirs))
     lengths = _length(ours) * _length(theirs)
-    return (
-        _dot(ours, theirs) / lengths
-        if lengths
-        else float(np.allclose(values, output.values, rtol=_TWO_STEPS))
-    )
+    if not lengths:  # a constant has no direction
+        return float(np.allclose(values, output.values, rtol=_TWO_STEPS))
+    return _dot(ours, theirs) / lengths
 
 
 def _dot(a: Array, b: Array) -> float:

@@ -22,12 +22,10 @@ def cool_down(
         return None, None
     start, celsius = clock(), None
     while (left := start + limit - clock()) > 0:
-        if (
-            method.cool_to is not None
-            and (celsius := temperature()) is not None
-            and celsius <= method.cool_to
-        ):
-            return clock() - start, None
+        if method.cool_to is not None:
+            celsius = temperature()
+            if celsius is not None and celsius <= method.cool_to:
+                return clock() - start, None
         sleep(min(left, _STEP_S))
     if method.cool_to is None:
         return clock() - start, None

@@ -27,6 +27,10 @@ class Output:
     values: Array  # flat: all of them, or what `sample` keeps
     boxes: bool = False  # a detection layer's rows, best first; `values` holds the best of them
 
+    @property
+    def is_sampled(self) -> bool:
+        return not self.boxes and self.values.size != self.size
+
 
 @dataclass(frozen=True)
 class Expected:

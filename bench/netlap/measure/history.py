@@ -1,17 +1,45 @@
 """What a result file already holds of a sweep, so that resuming does only the rest."""
 
 import dataclasses
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from pathlib import Path
 
 from netlap.measure.loop import Method
 from netlap.measure.planned import Planned
-from netlap.results.reader import Records
+from netlap.results.paths import size_of
+from netlap.results.reader import FilePath, Records, read_records
 from netlap.results.records import OK, Cell, Round, Session
+from netlap.results.writer import ResultWriter
 from netlap_engine import UsageError
 
 MOST_DEATHS = 2  # one may be chance, such as a power cut or a kill
 _HARDWARE = ("board", "cpu", "architecture")
+
+
+class Earlier:
+    """The `records` that `out` already holds if it is being resumed, and otherwise none."""
+
+    def __init__(self, out: FilePath | None, resume: bool, any_options: bool) -> None:
+        if resume and out is None:
+            raise UsageError("--resume needs --out, the file to continue")
+        self.records = Records()
+        self._size: int | None = None
+        if resume and out is not None and os.path.lexists(out):
+            self._size = size_of(out)
+            self.records = read_records(out)
+        elif resume and not any_options:
+            raise UsageError(f"cannot resume {out}: there is no such file")
+
+    def open(self, path: Path) -> ResultWriter:
+        """To go on where the records end, or else to begin a new file."""
+        return ResultWriter(path, append=self._size is not None, size_read=self._size or 0)
+
+
+def require_unchanged(name: str, before: object, now: object) -> None:
+    if before != now:
+        raise UsageError(f"cannot resume: {name} was {before}, and is now {now}; use a new file")
 
 
 def latest_session(records: Records, host: str | None, this_host: str) -> Session | None:
@@ -60,18 +88,15 @@ class History:
         if self._previous is None:
             return
         old, new = self._previous, session
-        pairs = {name: (old.machine.get(name), new.machine.get(name)) for name in _HARDWARE}
+        for name in _HARDWARE:
+            require_unchanged(name, old.machine.get(name), new.machine.get(name))
         if old.machine.get("id") and new.machine.get("id"):
-            pairs["the machine's id"] = old.machine["id"], new.machine["id"]
+            require_unchanged("the machine's id", old.machine["id"], new.machine["id"])
         for option in dataclasses.fields(Method):
-            pairs[option.name] = old.method.get(option.name, option.default), new.method[option.name]
-        for name, (before, now) in pairs.items():
-            if before != now:
-                raise UsageError(f"cannot resume: {name} was {before}, and is now {now}; use a new file")
+            before = old.method.get(option.name, option.default)
+            require_unchanged(option.name, before, new.method[option.name])
         for planned in cells:
-            facts = planned.subject.facts
-            if any(
-                (r.model.hash, r.model.seed) != (facts.hash, facts.seed) for r in self._rounds[planned.cell]
-            ):
+            models = {(each.model.hash, each.model.seed) for each in self._rounds[planned.cell]}
+            if models - {(planned.subject.facts.hash, planned.subject.facts.seed)}:
                 problem = f"the model {planned.subject.name!r}, its weights or its seed changed"
                 raise UsageError(f"cannot resume: {problem}; use a new file")

@@ -16,7 +16,8 @@ _DEFAULT_MOST_LOOPS = 1000
 _FEWEST_LOOPS = 3
 _FEWEST_FOR_AN_INTERVAL = 10
 _WARMUP_SECONDS = 0.2
-_STRETCH_NS = 500_000_000
+_MOST_WARMUP_LOOPS = 100
+_STRETCH_NS = 500_000_000  # between two calls of `between`
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Timer:
     def warm_up(self, method: Method) -> Series:
         if method.warmup is not None:
             return self._extend(Series(), method.warmup, method.warmup)
-        return self._extend(Series(), 1, _DEFAULT_MOST_LOOPS // 10, _WARMUP_SECONDS)
+        return self._extend(Series(), 1, _MOST_WARMUP_LOOPS, _WARMUP_SECONDS)
 
     def measure(self, method: Method) -> Series:
         if method.loops is not None:

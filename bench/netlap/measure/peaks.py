@@ -27,7 +27,7 @@ _SECONDS = 0.25  # for each probe
 
 
 def in_worker(request: Request, timeout_s: float) -> Peaks:
-    blas_threads = (request.threads or 1) if request.device == "reference" else 1
+    blas_threads = process.blas_threads_for(request)
     return process.call(measure, request, timeout_s=timeout_s, cpus=request.cpus, blas_threads=blas_threads)
 
 

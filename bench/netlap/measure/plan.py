@@ -9,10 +9,11 @@ from netlap import models, zoo
 from netlap.measure import engines, subjects
 from netlap.measure.planned import Planned
 from netlap.measure.seats import Seat, default_seats, fast_mask, seat_of
-from netlap.measure.sweep import Sweep
+from netlap.measure.sweep import AXES, Sweep
 from netlap.system import fingerprint
+from netlap.text import counted
 from netlap_engine import Gpu, GpuSurvey, UsageError, find_gpus
-from netlap_engine.internal import Topology, is_gpu
+from netlap_engine.internal import Topology, choose_gpu, is_gpu
 
 MAX_CELLS = 100_000
 MAX_ROUNDS = 1_000_000  # of all cells together
@@ -30,20 +31,7 @@ def make_plan(sweep: Sweep, topology: Topology, survey: Callable[[], GpuSurvey] 
     for name in sweep.engine:
         engines.find(name)
     found = subjects.with_distinct_names(models.several(sweep.models, sweep.weights))
-    axes = (
-        found,
-        sweep.size,
-        sweep.engine,
-        sweep.device,
-        sweep.precision,
-        sweep.threads,
-        sweep.cpus,
-        sweep.pace,
-    )
-    if (count := math.prod(len(axis) or 1 for axis in axes)) > MAX_CELLS:
-        raise UsageError(f"the sweep has {count:,} cells, over the limit of {MAX_CELLS:,}")
-    if (count := count * sweep.round_count) > MAX_ROUNDS:
-        raise UsageError(f"the sweep has {count:,} rounds in all, over the limit of {MAX_ROUNDS:,}")
+    _require_within_limits(sweep, len(found))
 
     places = list(_places(sweep, topology, survey, plan.notes))
     if sweep.tune and not any(is_gpu(device) for device, _, _ in places):
@@ -61,6 +49,14 @@ def make_plan(sweep: Sweep, topology: Topology, survey: Callable[[], GpuSurvey] 
                     continue  # nobody asked for a cell that is sure to be unsupported
                 plan.cells.append(Planned(subject, engine, device, precision, seat, pace, gpu))
     return plan
+
+
+def _require_within_limits(sweep: Sweep, model_count: int) -> None:
+    cells = model_count * math.prod(len(getattr(sweep, name)) or 1 for name in AXES)
+    if cells > MAX_CELLS:
+        raise UsageError(f"the sweep has {cells:,} cells, over the limit of {MAX_CELLS:,}")
+    if (rounds := cells * sweep.round_count) > MAX_ROUNDS:
+        raise UsageError(f"the sweep has {rounds:,} rounds in all, over the limit of {MAX_ROUNDS:,}")
 
 
 def _places(
@@ -83,9 +79,7 @@ def _devices(sweep: Sweep, survey: Callable[[], GpuSurvey], notes: list[str]) ->
     found = survey()
     named = {gpu.device: gpu for gpu in found.gpus}
     if found.hardware:
-        named["vulkan"] = min(
-            found.hardware, key=lambda gpu: (gpu.type != "discrete", gpu.type != "integrated")
-        )
+        named["vulkan"] = choose_gpu(found.hardware, None)
     if any(is_gpu(device) and device not in named for device in sweep.device):
         notes.extend(found.problems)
     return {named[name].device if name in named else name: named.get(name) for name in sweep.device}
@@ -114,7 +108,7 @@ def _distinct(seats: Sequence[Seat], notes: list[str]) -> list[Seat]:
             masks = {**first.placement.masks, **seat.placement.masks}
             kept[key] = replace(first, placement=replace(first.placement, masks=masks))
             notes.append(
-                f"with {seat.threads} thread{'s' * (seat.threads != 1)}, the masks {next(iter(masks))!r} and "
+                f"with {counted(seat.threads or 0, 'thread')}, the masks {next(iter(masks))!r} and "
                 f"{new[0]!r} use the same CPUs, so they are measured once"
             )
     return list(kept.values())

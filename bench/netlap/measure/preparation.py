@@ -49,9 +49,8 @@ class Preparation:
             return self._once(key, lambda: reference.whole_outputs(subject, precision, self._blas_threads))
 
         if planned.precision != "int8":
-            return self._once(("shipped", _identity(subject)), lambda: reference.shipped(subject)) or whole(
-                "fp32"
-            )
+            shipped = self._once(("shipped", _identity(subject)), lambda: reference.shipped(subject))
+            return shipped or whole("fp32")
         if planned.engine == "netlap" or subject.workload.quantized:
             return replace(whole("fp32"), quantized=whole("int8"))
         return whole("fp32")

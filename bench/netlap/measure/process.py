@@ -18,7 +18,7 @@ from typing import IO, Any, TypeVar, cast
 import psutil
 
 from netlap.measure import job
-from netlap.measure.job import Message, RoundFailed
+from netlap.measure.job import Message, Request, RoundFailed
 from netlap.results import records
 from netlap.system import memory
 from netlap_engine import UsageError
@@ -37,6 +37,8 @@ _START = (
 _BLAS_THREADS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 _OUT_OF_MEMORY_WORDS = ("out of memory", "bad_alloc", "cannot allocate memory", "memory allocation")
 _EXIT_PATIENCE_S = 5.0
+_SIGKILL = 9  # which Windows's `signal` lacks
+_LOG_TAIL_BYTES = 2000
 
 
 class Worker:
@@ -133,10 +135,10 @@ class Worker:
             code = self._process.wait(_EXIT_PATIENCE_S)
         except subprocess.TimeoutExpired:
             return RoundFailed(records.CRASHED, "the worker stopped answering")
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2000))
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
         lines = self._log.read().decode(errors="replace").strip().splitlines()
         last_words = f": {lines[-1].strip()[:300]}" if lines else ""
-        if code == -9 and (self._kills is None or memory.kills() != self._kills):
+        if code == -_SIGKILL and (self._kills is None or memory.kills() != self._kills):
             return RoundFailed(records.OUT_OF_MEMORY, "the kernel killed the worker for want of memory")
         ending = f"was killed by {_signal_name(-code)}" if code < 0 else f"exited with status {code}"
         starved = any(words in line.lower() for line in lines[-3:] for words in _OUT_OF_MEMORY_WORDS)
@@ -165,6 +167,11 @@ def call(task: Callable[..., T], *arguments: object, timeout_s: float, **options
             message = worker.receive()
             if message is not None and message.kind == job.DONE:
                 return cast(T, message.fields["value"])
+
+
+def blas_threads_for(request: Request) -> int:
+    """The reference's threads are those of NumPy's BLAS. Beside any other engine they would only compete."""
+    return (request.threads or 1) if request.device == "reference" else 1
 
 
 def _scratch_file() -> IO[bytes]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,16 @@ from netlap_engine import UsageError
 from netlap_engine.internal import files
 
 _WITHOUT_SHADER_CACHES = {"MESA_SHADER_CACHE_DISABLE": "true", "__GL_SHADER_DISK_CACHE": "0"}
+_PARTIAL = Advice("partial", "the engine has no detection layers, so its time leaves them out")
+
+
+@dataclass
+class _Findings:
+    """What the worker and the sensors have told of a round so far."""
+
+    fields: dict[str, Any]  # of its record
+    notes: list[Advice]
+    clocks_mhz: list[float] = field(default_factory=list)
 
 
 class Rig:
@@ -69,89 +79,76 @@ class Rig:
 
     def measure(self, planned: Planned, session: str = "", index: int = 0, profile: bool = False) -> Round:
         """A failure of any kind is the round's status."""
-        found: dict[str, Any] = {"status": records.OK, "time": records.now()}
-        notes = list(advice.about_seat(planned.seat))
-        clocks: list[float] = []
-        expected, workload = self.prepare(planned), subject_for(planned).workload
-        if workload.outputs is not None:
-            notes.append(Advice("partial", "the engine has no detection layers, so its time leaves them out"))
+        found = _Findings({"status": records.OK, "time": records.now()}, [*advice.about_seat(planned.seat)])
+        expected = self.prepare(planned)
         try:
-            reference.require_memory(planned.subject.least_memory(planned.device, planned.precision))
-            order = Job(
-                planned.engine,
-                workload,
-                planned.request,
-                self._method,
-                pace=planned.pace,
-                expected=expected if isinstance(expected, Expected) else None,
-                profile=profile,
-                folder=self._preparation.converted(planned),
-            )
-            with contextlib.ExitStack() as stack:
-                self._follow(self._start(order, stack), planned, found, notes, clocks)
-            if found.get("profile"):
-                found["profile"] = replace(found["profile"], peaks=self._peaks_of(order.request, notes))
+            self._run(planned, expected if isinstance(expected, Expected) else None, profile, found)
         except RoundFailed as failure:
-            found.update(status=failure.status, message=str(failure))
+            found.fields.update(status=failure.status, message=str(failure))
 
         facts, placement = planned.subject.facts, planned.seat.placement
-        record = Round(session, planned.cell, index, model=facts, placement=placement, **found)
+        record = Round(session, planned.cell, index, model=facts, placement=placement, **found.fields)
         if planned.gpu is not None and planned.gpu.software:
             record = replace(record, effective=replace(record.effective, software=True))
         if isinstance(expected, RoundFailed) and record.check.verdict == "unchecked":
             cause = f"the reference ended with {expected.status!r} ({expected})"
             record = replace(record, check=replace(record.check, message=cause))
         # An engine may both warn of a fallback and declare it, and `about_round` tells of the declared ones.
-        notes = [note for note in notes if note.message not in record.effective.fallbacks]
-        return replace(record, warnings=(*notes, *advice.about_round(record, self._method, clocks)))
+        notes = [note for note in found.notes if note.message not in record.effective.fallbacks]
+        notes += advice.about_round(record, self._method, found.clocks_mhz)
+        return replace(record, warnings=tuple(notes))
+
+    def _run(self, planned: Planned, expected: Expected | None, profile: bool, found: _Findings) -> None:
+        workload, request = subject_for(planned).workload, planned.request
+        if workload.outputs is not None:
+            found.notes.append(_PARTIAL)
+        reference.require_memory(planned.subject.least_memory(planned.device, planned.precision))
+        folder = self._preparation.converted(planned)
+        order = Job(planned.engine, workload, request, self._method, planned.pace, expected, profile, folder)
+        with contextlib.ExitStack() as stack:
+            self._follow(self._start(order, stack), planned, found)
+        if steps := found.fields.get("profile"):
+            found.fields["profile"] = replace(steps, peaks=self._peaks_of(request, found.notes))
 
     def _start(self, order: Job, stack: contextlib.ExitStack) -> process.Worker:
         environment = {}
         if self._method.cold:
             environment = {"NETLAP_CACHE_DIR": str(scratch_folder(stack)), **_WITHOUT_SHADER_CACHES}
-        request = order.request
         worker = process.Worker(
             tasks.measure,
             order,
             timeout_s=self._timeout_s,
-            cpus=request.cpus,
-            blas_threads=(request.threads or 1) if request.device == "reference" else 1,
+            cpus=order.request.cpus,
+            blas_threads=process.blas_threads_for(order.request),
             environment=environment,
         )
         return stack.enter_context(worker)
 
-    def _follow(
-        self,
-        worker: process.Worker,
-        planned: Planned,
-        found: dict[str, Any],
-        notes: list[Advice],
-        clocks: list[float],
-    ) -> None:
-        """Add what the worker and the sensors tell to `found`, `notes` and `clocks`, until it is done."""
+    def _follow(self, worker: process.Worker, planned: Planned, found: _Findings) -> None:
+        """Until the worker is done. The sensors are watched from its READY to its TIMED."""
         monitor, cooled_s = None, None
         while True:
             kind, fields = worker.receive(monitor.period_s if monitor else 1.0) or (job.PROGRESS, {})
             if kind == job.STARTED:
-                found["start_ms"] = 1e3 * (time.monotonic() - worker.started_at)
+                found.fields["start_ms"] = 1e3 * (time.monotonic() - worker.started_at)
             elif kind == job.PROGRESS:
-                found.update(fields)
+                found.fields.update(fields)
                 self._tick()
                 if monitor is not None:
                     monitor.poll()
             elif kind == job.TUNING:
                 self._tuning(fields["done"], fields["total"])
             elif kind == job.WARNING:
-                notes.append(Advice("engine", fields["message"]))
+                found.notes.append(Advice("engine", fields["message"]))
             elif kind == job.READY:
                 gpu = planned.gpu.name if planned.gpu and not planned.gpu.software else None
                 target = Target(planned.seat.cpus, gpu)
-                cooled_s = self._cool(target, notes)
+                cooled_s = self._cool(target, found.notes)
                 monitor = Monitor(self._sensors, target, self._root)
                 worker.go_on()
             elif kind == job.TIMED and monitor is not None:
-                found["conditions"] = replace(monitor.finish(**fields), cooled_s=cooled_s)
-                clocks += monitor.clock_series()
+                found.fields["conditions"] = replace(monitor.finish(**fields), cooled_s=cooled_s)
+                found.clocks_mhz = monitor.clock_series()
                 monitor = None
             elif kind == job.DONE:
                 return

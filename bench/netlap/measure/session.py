@@ -6,26 +6,25 @@ import contextlib
 import dataclasses
 import os
 import platform
-import time
 import uuid
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
 from typing import TYPE_CHECKING
 
 from netlap.measure import engines
-from netlap.measure.history import MOST_DEATHS, History, latest_session
+from netlap.measure.history import MOST_DEATHS, Earlier, History, latest_session
 from netlap.measure.plan import make_plan
 from netlap.measure.planned import Planned
 from netlap.measure.preparation import Preparation
+from netlap.measure.progress import Agenda, Progress
 from netlap.measure.rig import Rig
-from netlap.measure.sweep import make_sweep
+from netlap.measure.sweep import AXES, make_sweep
 from netlap.measure.sweep_file import with_sweep_file
 from netlap.results import records
-from netlap.results.paths import default_path, size_of
-from netlap.results.reader import FilePath, Paths, Records, read_records
+from netlap.results.paths import default_path
+from netlap.results.reader import FilePath, Paths, read_records
 from netlap.results.records import Advice, Attempt, Cell, Round, Session
 from netlap.results.summary import Result, changed_versions, summarise
 from netlap.results.writer import ResultWriter
@@ -36,18 +35,6 @@ from netlap_engine.internal import Topology, affinity, format_cpus, read_topolog
 if TYPE_CHECKING:
     import pandas as pd
 
-_CHOOSING_CELLS = ("models", "size", "engine", "device", "precision", "threads", "cpus", "pace")
-
-
-@dataclass(frozen=True)
-class Progress:
-    doing: str
-    done: int
-    total: int
-    seconds_left: float | None
-    finished: Round | None = None  # the round that has just ended
-    tuned: float | None = None  # while the engine tunes, the share that is done
-
 
 class SweepRun:
     """A sweep, planned for this machine. Nothing is measured or written until `run`."""
@@ -56,14 +43,9 @@ class SweepRun:
         self, options: Mapping[str, object], out: FilePath | None = None, resume: bool = False
     ) -> None:
         """With `resume`, an option that is not given is as the file has it."""
-        if resume and out is None:
-            raise UsageError("--resume needs --out, the file to continue")
         given = with_sweep_file(options)
-        self._resuming = resume and out is not None and os.path.lexists(out)
-        if resume and not self._resuming and not given:
-            raise UsageError(f"cannot resume {out}: there is no such file")
-        self._size_read = size_of(out) if self._resuming else 0
-        earlier = read_records(out) if self._resuming and out is not None else Records()
+        self._earlier = Earlier(out, resume, any_options=bool(given))
+        earlier = self._earlier.records
         this_host = platform.node() or "unknown"
         previous = latest_session(earlier, make_sweep({"host": given.get("host")}).host, this_host)
         if previous is None and earlier.sessions and "models" not in given:
@@ -78,6 +60,7 @@ class SweepRun:
 
         topology = read_topology()
         self.plan = make_plan(self.sweep, topology)
+        distributions = [each for name in self.sweep.engine for each in engines.find(name).distributions]
         identity = uuid.uuid4().hex[:16]
         self.session = Session(
             id=identity,
@@ -85,16 +68,13 @@ class SweepRun:
             host=host,
             time=records.now(),
             machine=fingerprint.machine(topology),
-            versions=fingerprint.versions(
-                d for name in self.sweep.engine for d in engines.find(name).distributions
-            ),
+            versions=fingerprint.versions(distributions),
             method=dataclasses.asdict(self.sweep.method),
             options=self.sweep.options(),
         )
         self._history = History(earlier, previous)
         self._history.require_same(self.session, self.plan.cells)
         self._own_cpus = affinity.current()
-        self._durations: dict[Cell, float] = {}
         self._add_notes(previous, topology)
 
     def pending(self) -> list[tuple[Planned, int]]:
@@ -106,53 +86,27 @@ class SweepRun:
     def run(
         self, show: Callable[[Progress], None] = lambda progress: None, preparation: Preparation | None = None
     ) -> None:
-        waiting = [(planned, planned.cell, index) for planned, index in reversed(self.pending())]
-        done, began, doing, left = 0, time.monotonic(), "", None
-        tuned: float | None = None
-
-        def report(finished: Round | None = None) -> None:
-            remaining = None if left is None else max(0.0, left - (time.monotonic() - began))
-            show(Progress(doing, done, done + len(waiting), remaining, finished, tuned))
-
-        def tuning(steps: int, total: int) -> None:
-            nonlocal tuned
-            tuned = steps / total if steps < total else None
-            report()
-
-        gpus = any(planned.on_gpu for planned in self.plan.cells)
-        with (
-            Rig(
-                self.sweep.method,
-                self.sweep.timeout,
-                gpus=gpus,
-                tick=report,
-                tuning=tuning,
-                preparation=preparation,
-            ) as rig,
-            ResultWriter(self.path, append=self._resuming, size_read=self._size_read) as writer,
-        ):
-            if waiting:
+        """A `preparation` lets several sweeps share their expected outputs and converted models."""
+        pending = self.pending()
+        agenda = Agenda(pending, show)
+        rig = Rig(
+            self.sweep.method,
+            self.sweep.timeout,
+            gpus=any(planned.on_gpu for planned in self.plan.cells),
+            tick=agenda.report,
+            tuning=agenda.tuning,
+            preparation=preparation,
+        )
+        with rig, self._earlier.open(self.path) as writer:
+            if pending:
                 writer.write(self.session)
-            for planned in {replace(c, threads=None, cpus=None): p for p, c, _ in reversed(waiting)}.values():
-                doing = f"preparing the expected output of {planned.subject.name}"
-                report()
+            # Threads and CPUs make no difference to an output.
+            by_output = {replace(planned.cell, threads=None, cpus=None): planned for planned, _ in pending}
+            for planned in by_output.values():
+                agenda.begin(f"preparing the expected output of {planned.subject.name}")
                 rig.prepare(planned)
-            while waiting:
-                planned, cell, index = waiting[-1]
-                doing, began = f"round {index + 1}: {cell.describe()}", time.monotonic()
-                report()
-                record = self._measure(rig, writer, planned, index)
-                tuned = None
-                waiting.pop()
-                if record.status != records.OK:
-                    waiting[:] = [entry for entry in waiting if entry[1] != cell]
-                self._durations[cell] = time.monotonic() - began
-                done, began, left = (
-                    done + 1,
-                    time.monotonic(),
-                    self._estimate([entry[1] for entry in waiting]),
-                )
-                report(record)
+            for planned, index in agenda:
+                agenda.finish(self._measure(rig, writer, planned, index))
 
     def results(self) -> list[Result]:
         """This sweep's, from its file, in the plan's order."""
@@ -191,11 +145,6 @@ class SweepRun:
         change = f"netlap's own mask was changed from {format_cpus(before)} to {format_cpus(self._own_cpus)}"
         return [Advice("mask", f"{change}, but every cell keeps its planned CPUs; choose them with --cpus")]
 
-    def _estimate(self, cells: list[Cell]) -> float:
-        """A cell takes what it took last time, and one not yet measured takes the average."""
-        usual = fmean(self._durations.values())
-        return sum(self._durations.get(cell, usual) for cell in cells)
-
     def _add_notes(self, previous: Session | None, topology: Topology) -> None:
         notes = self.plan.notes
         if previous is not None:
@@ -217,7 +166,9 @@ class SweepRun:
         with contextlib.suppress(NetlapError):  # one of its models may be gone
             earlier = make_sweep(previous.options)
             rounds = earlier.round_count
-            if any(previous.options.get(name) != self.session.options.get(name) for name in _CHOOSING_CELLS):
+            if any(
+                previous.options.get(name) != self.session.options.get(name) for name in ("models", *AXES)
+            ):
                 cells += [planned.cell for planned in make_plan(earlier, topology).cells]
         kept = {planned.cell for planned in self.plan.cells}
         dropped = (cell for cell in dict.fromkeys(cells) if cell not in kept)

@@ -20,6 +20,7 @@ from netlap_engine.internal import DEVICES, PRECISIONS, nearest, nearest_device
 DEFAULT_MODELS = ("darknet/darknet", "resnet18", "yolov3-tiny")
 DEFAULT_ROUNDS = 3
 FILE_OPTIONS = ("models", "weights")  # those that name files: a fleet copies them to its hosts
+AXES = ("size", "engine", "device", "precision", "threads", "cpus", "pace")  # with the models: the cells
 STOP_OPTIONS = ("loops", "seconds", "until", "soak")  # each says when a round ends
 MAX_THREADS = 1024
 _MAX_SECONDS = 30 * 24 * 3600

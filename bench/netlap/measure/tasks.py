@@ -29,7 +29,7 @@ from netlap_engine.internal import format_cpus, is_gpu
 T = TypeVar("T")
 
 _PROFILE_SECONDS = 1.0
-_PROFILE_RUNS = range(3, 51)
+_FEWEST_PROFILES, _MOST_PROFILES = 3, 50
 
 
 def run_reference(channel: Channel | None, workload: Workload, precision: str = "fp32") -> Expected:
@@ -187,9 +187,7 @@ def _profile(channel: Channel, engine: Engine, inputs: Mapping[str, Array]) -> P
     steps, _ = engine.profile(inputs)  # the first one may still be setting up
     timings: list[Timing] = []
     deadline = time.monotonic() + _PROFILE_SECONDS
-    while len(timings) < _PROFILE_RUNS[0] or (
-        len(timings) < _PROFILE_RUNS[-1] and time.monotonic() < deadline
-    ):
+    while len(timings) < _FEWEST_PROFILES or (len(timings) < _MOST_PROFILES and time.monotonic() < deadline):
         timings.append(engine.profile(inputs)[1])
         channel.send(job.PROGRESS)
     means = map(fmean, zip(*(timing.steps_ms for timing in timings), strict=True))

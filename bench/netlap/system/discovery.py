@@ -19,16 +19,9 @@ _WHOLE_BOARD_RAILS = ("VDD_IN", "POM_5V_IN")
 
 def discover(root: Path = files.ROOT) -> list[Sensor]:
     """Only names are read here, never values."""
-    found = [
-        *_temperatures(root),
-        *_clocks(root),
-        *_throttling(root),
-        *_rapl(root),
-        *_hwmon_power(root),
-        *_raspberry_pi(root),
-    ]
+    finders = _temperatures, _clocks, _throttling, _rapl, _hwmon_power, _raspberry_pi
     unique: dict[tuple[Kind, str], Sensor] = {}
-    for sensor in found:
+    for sensor in (each for find in finders for each in find(root)):
         name = sensor.name
         while (sensor.kind, name) in unique:
             name += "'"

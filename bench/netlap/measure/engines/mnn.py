@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from netlap.measure.engines import peer
+from netlap.measure.engines import peer, x86
 from netlap.measure.engines.own import load_network
 from netlap.measure.expected import Array
 from netlap.measure.job import Request, Workload
@@ -48,7 +48,8 @@ class MnnEngine(peer.Peer):
 
     def compile(self, workload: Workload, request: Request) -> Settings:
         earlier_threads, nn = thread_masks(), self._mnn.nn
-        self._runtime = nn.create_runtime_manager((self._options(request),))
+        options = {"backend": "CPU", "numThread": peer.thread_count(request), "precision": "high"}
+        self._runtime = nn.create_runtime_manager((options,))
         self._module = nn.load_module_from_file(
             str(self._path),
             [*self._shapes],
@@ -67,7 +68,7 @@ class MnnEngine(peer.Peer):
             f"{self.title} {self._mnn.version()}",
             threads=len(threads) if earlier_threads else None,
             cpus=cpus,
-            details=peer.unlimited_isa(),
+            details=x86.unlimited_isa(),
         )
 
     def run(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
@@ -81,6 +82,3 @@ class MnnEngine(peer.Peer):
             raise UnsupportedError("MNN could not run the model")
         plain = [expr.convert(result, expr.NCHW) for result in results]
         return {name: result.read().copy() for name, result in zip(self._outputs, plain, strict=True)}
-
-    def _options(self, request: Request) -> dict[str, Any]:
-        return {"backend": "CPU", "numThread": peer.thread_count(request), "precision": "high"}

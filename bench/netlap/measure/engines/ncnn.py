@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from netlap.measure.engines import peer
+from netlap.measure.engines import peer, x86
 from netlap.measure.engines.own import load_network
 from netlap.measure.expected import Array, Expected
 from netlap.measure.job import Request, Shape, Workload, make_inputs
@@ -39,11 +39,9 @@ class NcnnEngine(peer.Peer):
         if _is_complete(workload, precision):
             return
         network, shapes = load_network(workload), workload.input_shapes
-        if (
-            precision == "int8"
-            and not workload.quantized
-            and is_quantized(network.graph(input_shapes=shapes))
-        ):
+        # Another format's int8 model gets scales that suit ncnn; `save` calibrates a float one by itself.
+        wants_new_scales = precision == "int8" and not workload.quantized
+        if wants_new_scales and is_quantized(network.graph(input_shapes=shapes)):
             network = network.quantize([make_inputs(workload)], input_shapes=shapes)
         peer.save(network, workload, folder / "model.param", "int8" if precision == "int8" else "fp32")
         peer.write_output_names(network, workload, folder)
@@ -93,7 +91,7 @@ class NcnnEngine(peer.Peer):
             cpus = self._cpus if peer.own_cpus(request) else None
             if cpus:
                 affinity.pin(cpus[:1])
-            details = {**peer.unlimited_isa(), **peer.calibration(workload, request.precision)}
+            details = {**x86.unlimited_isa(), **peer.calibration(workload, request.precision)}
             if request.precision != "fp32":
                 details["arithmetic"] = self._arithmetic(request.precision)
             return Settings("cpu", request.precision, title, options.num_threads, cpus, details=details)
@@ -145,7 +143,7 @@ class NcnnEngine(peer.Peer):
     def _arithmetic(self, precision: str) -> str:
         """ncnn does not tell which instructions it takes, but they follow from the CPU's."""
         if precision == "bf16":
-            return "bf16" if peer.cpu_has("avx512bf16") else "bf16 storage"
+            return "bf16" if x86.cpu_has("avx512bf16") else "bf16 storage"
         if precision == "fp16":
             return "fp16" if self._ncnn.cpu_support_arm_asimdhp() else "fp16 storage"
         return precision

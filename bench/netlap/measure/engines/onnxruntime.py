@@ -6,7 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
-from netlap.measure.engines import peer
+from netlap.measure.engines import peer, x86
 from netlap.measure.expected import Array
 from netlap.measure.job import Request, Workload
 from netlap_engine import Settings, UnsupportedError
@@ -49,7 +49,7 @@ class OnnxRuntimeEngine(peer.Peer):
         assert folder is not None
         self.require_cpu(request)
         self._path = _model_file(workload, request.precision, folder)
-        self._details = {**peer.unlimited_isa(), **peer.calibration(workload, request.precision)}
+        self._details = {**x86.unlimited_isa(), **peer.calibration(workload, request.precision)}
         if request.precision == "int8":
             self._details["arithmetic"] = (folder / _ARITHMETIC).read_text()
         self._shapes = peer.onnx_shapes(workload)
@@ -138,8 +138,8 @@ def _quantize(source: Path, target: Path, inputs: Mapping[str, Array]) -> None:
         # In steps of 1/256, most probabilities would be zero.
         op_types_to_quantize=sorted({*QDQRegistry, *QLinearOpsRegistry} - {"Softmax"}),
         per_channel=True,
-        reduce_range=peer.int8_sums_saturate(),
-        activation_type=types.QUInt8 if peer.cpu_has("sse2") else types.QInt8,
+        reduce_range=x86.int8_sums_saturate(),
+        activation_type=types.QUInt8 if x86.cpu_has("sse2") else types.QInt8,
         weight_type=types.QInt8,
     )
     prepared.unlink()

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from netlap.measure.engines import peer
+from netlap.measure.engines import peer, x86
 from netlap.measure.expected import Array
 from netlap.measure.job import Request, Workload
 from netlap_engine import Settings
@@ -31,7 +31,7 @@ class OpenVinoEngine(peer.Peer):
         # Importing its converter reports usage, and the package does without it if that import fails.
         sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
         self._details: peer.Details = {}
-        if limit := peer.isa_limit():
+        if limit := x86.isa_limit():
             self._details["isa_limit"] = os.environ["ONEDNN_MAX_CPU_ISA"] = _ONEDNN_ISAS[limit]
         import openvino
 
@@ -47,7 +47,7 @@ class OpenVinoEngine(peer.Peer):
             from netlap.measure.engines.openvino_int8 import quantize
 
             model = self._read_onnx(workload, folder)
-            quantize(self._core, model, peer.onnx_inputs(workload), seven_bits=peer.int8_sums_saturate())
+            quantize(self._core, model, peer.onnx_inputs(workload), seven_bits=x86.int8_sums_saturate())
             self._ov.save_model(model, folder / _QUANTIZED, compress_to_fp16=False)
 
     def load(self, workload: Workload, request: Request, folder: Path | None) -> None:

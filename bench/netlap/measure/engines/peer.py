@@ -2,8 +2,6 @@
 
 import importlib.util
 import json
-import os
-import platform
 from collections.abc import Collection
 from pathlib import Path
 from typing import ClassVar
@@ -64,9 +62,9 @@ def is_onnx(workload: Workload) -> bool:
     return workload.path.suffix.lower() == ".onnx"
 
 
-def onnx_file(workload: Workload, folder: Path | None) -> Path:
+def onnx_file(workload: Workload, folder: Path) -> Path:
     """The user's own file if it is ONNX, or else the one that `write_onnx` made for all the peers."""
-    return workload.path if is_onnx(workload) or folder is None else folder.parent / "model.onnx"
+    return workload.path if is_onnx(workload) else folder.parent / "model.onnx"
 
 
 def write_onnx(workload: Workload, folder: Path) -> Path:
@@ -101,11 +99,6 @@ def int8_arithmetic(title: str, in_int8: int, products: int) -> str:
     return "int8" if in_int8 == products else f"int8 {count}"
 
 
-def int8_sums_saturate() -> bool:
-    """Without VNNI, x86 adds pairs of products in 16 bits. Weights of seven bits are safe, and as fast."""
-    return cpu_has("sse2") and (isa_limit() is not None or not (cpu_has("avx512vnni") or cpu_has("avxvnni")))
-
-
 def onnx_shapes(workload: Workload) -> dict[str, Shape]:
     """Saving as ONNX puts a batch axis in front."""
     batch = () if is_onnx(workload) else (1,)
@@ -119,25 +112,3 @@ def thread_count(request: Request) -> int:
 def own_cpus(request: Request) -> tuple[int, ...] | None:
     """A CPU for each thread, unless the threads must share."""
     return request.cpus if request.cpus and len(request.cpus) == request.threads else None
-
-
-def isa_limit() -> str | None:
-    """The x86 instruction set to which NETLAP_ISA holds netlap's engine, if the CPU has a wider one."""
-    name = os.environ.get("NETLAP_ISA", "").lower()
-    wider = {"sse": "avx2", "avx2": "avx512f"}.get(name)
-    return name if wider and cpu_has(wider) else None
-
-
-def cpu_has(feature: str) -> bool:
-    """By LLVM's name for an x86 feature."""
-    if platform.machine().lower() not in ("x86_64", "amd64"):
-        return False
-    from llvmlite import binding
-
-    return bool(binding.get_host_cpu_features().get(feature))
-
-
-def unlimited_isa() -> Details:
-    """For the settings of a peer that always takes the widest instruction set."""
-    limit = isa_limit()
-    return {"isa_limit": f"cannot be limited to {limit}"} if limit else {}
