@@ -4,7 +4,7 @@ import ast
 import importlib.util
 import json
 import zipfile
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
@@ -138,6 +138,23 @@ def test_resuming_keeps_the_hosts_and_options_that_are_not_given(fleet, capsys):
     status, _, err = netlap(capsys, *resume, "--loops", 6)
     assert (status, "loops was 5, and is now 6" in err) == (2, True)
     assert len(lines(Path("out.jsonl"), "fleet")) == 3
+
+
+def test_a_dry_run_lists_each_hosts_cells(fleet, capsys, monkeypatch):
+    def plan(inventory, jobs, work, tell):
+        for threads, alias in enumerate(jobs, 1):
+            outcome = {"has_results": False, "rounds": 3, "cells": [(asdict(cell(threads=threads)), "big")]}
+            tell(Event(alias, "measured", driver.pack(outcome)))
+
+    monkeypatch.setattr(driver, "run_playbook", plan)
+    status, table, err = netlap(capsys, "run", "cifar", "--on", "pi,rock", "--dry-run")
+    assert [line.split() for line in table.splitlines()] == [
+        ["host", "model", "input", "device", "threads", "cpus", "cores"],
+        ["pi", "net", "3x8x8", "cpu", "1", "0", "big"],
+        ["rock", "net", "3x8x8", "cpu", "2", "0", "big"],
+    ]
+    assert (status, err.splitlines()[-1]) == (0, "cells: 2; rounds to measure: 6")
+    assert not [*Path().iterdir()]
 
 
 def test_a_damaged_file_or_a_failed_cell_fails_the_run_but_not_the_other_hosts(fleet, capsys):

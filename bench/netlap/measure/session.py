@@ -166,9 +166,8 @@ class SweepRun:
         with contextlib.suppress(NetlapError):  # one of its models may be gone
             earlier = make_sweep(previous.options)
             rounds = earlier.round_count
-            if any(
-                previous.options.get(name) != self.session.options.get(name) for name in ("models", *AXES)
-            ):
+            before, now = previous.options, self.session.options
+            if any(before.get(name) != now.get(name) for name in ("models", *AXES)):
                 cells += [planned.cell for planned in make_plan(earlier, topology).cells]
         kept = {planned.cell for planned in self.plan.cells}
         dropped = (cell for cell in dict.fromkeys(cells) if cell not in kept)
