@@ -77,6 +77,13 @@ def test_an_ncnn_layer_may_have_parameters_weights_and_several_outputs(device):
     assert_close(high, (X + 0.5 * np.arange(5)).max(-2))
 
 
+def test_without_a_shape_rule_every_output_has_the_first_inputs_shape():
+    register_operator("Both", lambda inputs, _: [-inputs[0], 2 * inputs[0]])
+    param = "7767517\n3 4\nInput x 0 1 x 0=3\nBoth both 1 2 x a b\nReLU relu 1 1 b c"
+    outputs = run(netlap_engine.load(param.encode()), x=[2, -2, 1])
+    assert [values.tolist() for values in outputs] == [[-2, 2, -1], [4, 0, 2]]
+
+
 def test_the_step_has_the_operators_name_and_is_listed_as_a_fallback(tmp_path):
     register_operator("twice", lambda inputs, _: 2 * inputs[0])
     with darknet(tmp_path, "[twice]\n[maxpool]\n").compile("cpu") as runner:

@@ -1,12 +1,15 @@
 """Seeded damage to files, and what the fuzz tests share."""
 
 import contextlib
+import math
 import os
 import random
 import re
 import warnings
 
 from netlap_engine import NetlapError
+from netlap_engine.ops import HostOp
+from tests.engine.graphs import reference_outputs, signed_inputs
 
 ODD_NUMBERS = [
     *("0", "1", "2", "3", "5", "7", "16", "33", "-1", "-2", "-233", "0.5", "1e-44", "1e39", "1e999"),
@@ -75,6 +78,25 @@ def _moved_line(text, chance):
 def _cut(text, chance):
     start = chance.randint(0, len(text))
     return text[:start] + text[start + chance.choice([1, 5, len(text)]) :]
+
+
+def is_small(graph):
+    """Whether it is quick to run, which a damaged model need not be."""
+    sizes = [tensor.nbytes for tensor in graph.tensors.values()]
+    for node in graph.nodes:
+        sizes += [weight.size for weight in node.weights.values()]
+        if window := getattr(node.op, "window", None):
+            sizes += [max(window.pads) ** 3, window.taps * math.prod(graph.shape(node.name))]
+    return max(sizes) < 4e6 and len(graph.nodes) < 500
+
+
+def run_on_the_reference(graph):
+    """A damaged model's values mean nothing, but its outputs must have their shapes."""
+    if is_small(graph):
+        boxes = {node.name for node in graph.nodes if isinstance(node.op, HostOp)}  # whose rows vary
+        for name, values in reference_outputs(graph, signed_inputs(graph)).items():
+            first = int(name in boxes)
+            assert values.shape[first:] == graph.shape(name)[first:]
 
 
 class Outcomes:

@@ -1,6 +1,5 @@
 """Random and damaged models: whatever a reader accepts must compile, and run as the reference does."""
 
-import math
 import struct
 
 import numpy as np
@@ -15,7 +14,7 @@ from tests.engine.cpu.guarded import GuardedMemory, check_on_cpu
 from tests.engine.graphs import compile_graph, reference_outputs, signed_inputs
 from tests.engine.ncnn_format.cases import CASES, param_text
 from tests.engine.ncnn_format.test_int8 import CHAINS, chain, random_weights
-from tests.fuzz.mutations import Outcomes, damaged_bytes, damaged_text, seeds
+from tests.fuzz.mutations import Outcomes, damaged_bytes, damaged_text, is_small, seeds
 from tests.onnx_files.models import make_model
 from tests.onnx_files.test_damaged_files import CONSTANTS, VARIED
 from tests.onnx_files.test_qdq import PAIR, qdq
@@ -66,15 +65,6 @@ def random_cfg(path, chance):
             netlap_engine.load(path)
             text = longer
     return text
-
-
-def is_small(graph):
-    sizes = [tensor.nbytes for tensor in graph.tensors.values()]
-    for node in graph.nodes:
-        sizes += [weight.size for weight in node.weights.values()]
-        if window := getattr(node.op, "window", None):
-            sizes += [max(window.pads) ** 3, window.taps * math.prod(graph.shape(node.name))]
-    return max(sizes) < 4e6 and len(graph.nodes) < 500
 
 
 def run_between_guards(graph, precision="fp32"):

@@ -5,11 +5,13 @@ import onnxruntime
 from tests.engine.graphs import assert_close
 
 
-def run_in_onnxruntime(model, inputs):
+def run_in_onnxruntime(model, inputs, optimise=True):
     """`model` is a path or bytes. An input without its batch axis gets one."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     source = model if isinstance(model, bytes) else str(model)
     session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
     ranks = {each.name: len(each.shape) for each in session.get_inputs()}

@@ -1,13 +1,13 @@
 """Files that are cut short, corrupt, or point at other files."""
 
-import contextlib
 import random
 
 import onnx
 import pytest
 
 import netlap_engine
-from netlap_engine import ModelError, NetlapError
+from netlap_engine import ModelError
+from tests.fuzz.mutations import Outcomes, damaged_bytes, run_on_the_reference
 from tests.onnx_files.models import assert_agrees_with_onnxruntime, make_model
 
 VARIED = """
@@ -114,20 +114,12 @@ def test_a_file_cut_short_anywhere_is_refused():
 
 
 @pytest.mark.parametrize("count", [1500, pytest.param(40_000, marks=pytest.mark.slow)])
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_corrupt_bytes_give_our_own_error_or_a_model_that_runs(count):
     model = make_model(VARIED, **CONSTANTS)
     assert_agrees_with_onnxruntime(model)
-    choose = random.Random(0)
+    sound, chance, outcomes = model.SerializeToString(), random.Random(0), Outcomes()
     for _ in range(count):
-        data = bytearray(model.SerializeToString())
-        for _ in range(choose.randint(1, 2)):
-            data[choose.randrange(1, len(data))] = choose.choice(
-                [0, 1, 2, 3, 7, 127, 255, choose.randrange(256)]
-            )
-        with contextlib.suppress(NetlapError):
-            network = netlap_engine.load(bytes(data))
-            if sum(tensor.nbytes for tensor in network.graph().tensors.values()) < 1 << 22:
-                with network.compile("reference") as runner:
-                    outputs = runner.run(runner.synthetic_inputs())
-                assert {name: x.shape for name, x in outputs.items()} == runner.output_shapes
+        data = damaged_bytes(sound, chance)
+        with outcomes.of(data):
+            run_on_the_reference(netlap_engine.load(data).graph())
+    outcomes.assert_mixed()

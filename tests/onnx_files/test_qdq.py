@@ -1,22 +1,21 @@
 """Models in QDQ form, against ONNX Runtime."""
 
-import contextlib
 import random
-import warnings
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from onnxruntime import quantization
 
 import netlap_engine
-from netlap_engine import ModelError, NetlapError, NetlapWarning, UnsupportedError
+from netlap_engine import ModelError, NetlapWarning, UnsupportedError
 from netlap_engine.passes.grids import known_grids
 from netlap_engine.passes.prune import remove_dead
 from netlap_engine.weights import Quantized
 from tests.engine.graphs import assert_close, cosine
+from tests.fuzz.mutations import Outcomes
 from tests.onnx_files.models import load, make_model
+from tests.onnx_files.oracle import run_in_onnxruntime
 
 pytestmark = pytest.mark.filterwarnings("error::netlap_engine.NetlapWarning")
 
@@ -56,11 +55,7 @@ def qdq(body, opset=19):
 
 def run_as_written(model, x):
     """Unfused, so that each product is exact: ONNX Runtime's AVX2 integer kernels saturate."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    return session.run(None, {"x": x})[0]
+    return run_in_onnxruntime(model.SerializeToString(), {"x": x}, optimise=False)["y"]
 
 
 def run(network, x, device="reference", **choices):
@@ -232,7 +227,7 @@ def test_a_model_with_wrong_operands_runs_or_is_refused_but_never_crashes(rounds
     body += "y = MatMul(z, m)"
     constants = CONSTANTS | {"flat": np.full((8, 3), 7, np.uint8), "empty": np.zeros(0, np.float32)}
     constants |= {"nan": np.nan, "huge": 3e38, "minus": -1.0, "flag": np.True_, "double": np.float64(1e300)}
-    chance, ran = random.Random(rounds), 0
+    chance, outcomes = random.Random(rounds), Outcomes()
     for _ in range(rounds):
         model = make_model(body, opset=21)
         model.graph.initializer.extend(
@@ -245,8 +240,6 @@ def test_a_model_with_wrong_operands_runs_or_is_refused_but_never_crashes(rounds
             node.input[chance.randrange(len(node.input))] = chance.choice(
                 [*constants, "x", "q", "c", "k", ""]
             )
-        with warnings.catch_warnings(), contextlib.suppress(NetlapError):
-            warnings.simplefilter("ignore")
+        with outcomes.of([list(node.input) for node in model.graph.node]):
             run(load(model), SAMPLES[0])
-            ran += 1
-    assert 0 < ran < rounds
+    outcomes.assert_mixed()

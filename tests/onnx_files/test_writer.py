@@ -13,6 +13,7 @@ from netlap_engine.graph import Op
 from netlap_engine.ops.activation import FUNCTIONS
 from netlap_engine.weights import Stored, Unset
 from tests.engine.graphs import Sketch, assert_close, reference_outputs, signed_inputs
+from tests.engine.ncnn_format.oracle import slow_unless
 from tests.onnx_files.oracle import assert_same_with_batch_axis, run_in_onnxruntime
 
 Window = ops.Window
@@ -90,9 +91,7 @@ def test_every_operator_with_kernels_can_be_written():
     assert with_kernels - {ops.BatchNorm} <= TRANSLATIONS.keys()
 
 
-@pytest.mark.parametrize(
-    "name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.slow) for n in zoo.groups()["darknet"]]
-)
+@pytest.mark.parametrize("name", slow_unless(zoo.groups()["darknet"], *QUICK))
 def test_a_converted_zoo_network_gives_the_same_outputs_in_onnxruntime(name, tmp_path):
     network = netlap_engine.load(zoo.path(name))
     graph = network.graph()

@@ -1,5 +1,10 @@
 """A small param for each rule of each layer: its inputs' shapes, then its type and parameters."""
 
+import struct
+
+from netlap_engine.formats.ncnn.param import parse
+from netlap_engine.formats.ncnn.type_indices import BUILT_IN
+
 IMAGE, MATRIX, VECTOR, VOLUME = (6, 7, 9), (8, 12), (12,), (4, 3, 5, 6)
 ANCHORS = "10.0,14.0,23.0,27.0,37.0,58.0,81.0,82.0"
 HEADS = [(16, 3, 4), (16, 6, 8)]
@@ -147,6 +152,21 @@ def param_text(shapes, layer, outputs=1):
         lines.append(f"Input {name} 0 1 {name} {sizes}")
     lines.append(f"{kind} layer {len(inputs)} {outputs} {' '.join(inputs + results)} {values}")
     return "\n".join(lines) + "\n"
+
+
+def as_binary(text):
+    def bits(number):
+        return struct.pack("<f" if isinstance(number, float) else "<i", number)
+
+    entries, blobs = parse(text.encode(), ""), {}
+    words = [7767517, len(entries), sum(len(entry.outputs) for entry in entries)]
+    for entry in entries:
+        words += [BUILT_IN.index(entry.type), len(entry.inputs), len(entry.outputs)]
+        words += [blobs.setdefault(name, len(blobs)) for name in (*entry.inputs, *entry.outputs)]
+        for key, value in entry.values.items():
+            words += [-23300 - key, len(value), *value] if isinstance(value, tuple) else [key, value]
+        words.append(-233)
+    return b"".join(map(bits, words))
 
 
 def label(case):

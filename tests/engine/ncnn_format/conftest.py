@@ -1,13 +1,7 @@
 import pytest
 
-from tests import vulkan_tools
-
 
 @pytest.fixture
-def device(request, monkeypatch, capfd):
-    """The device that a test is parametrised with. Vulkan's validation layer must have nothing to say."""
-    if request.param != "vulkan":
-        yield request.param
-    else:
-        yield vulkan_tools.select(monkeypatch)
-        vulkan_tools.assert_silent(capfd)
+def device(request):
+    """The device that a test is parametrised with, where "vulkan" stands for the `gpu` fixture's."""
+    return request.getfixturevalue("gpu") if request.param == "vulkan" else request.param

@@ -1,5 +1,6 @@
 """Stock ncnn as the oracle, and weights files for params that come without one."""
 
+import csv
 import math
 import struct
 import warnings
@@ -19,6 +20,16 @@ DEVICES = ["reference", "cpu", pytest.param("vulkan", marks=pytest.mark.slow)]
 
 def slow_unless(names, *quick):
     return [name if name in quick else pytest.param(name, marks=pytest.mark.slow) for name in names]
+
+
+def benchncnn_rows(shared):
+    """By network: the input that benchncnn gives it, and the outputs that ncnn makes."""
+    with (shared / "models/ncnn/inputs.csv").open() as table:
+        return {row["name"]: row for row in csv.DictReader(table)}
+
+
+def input_shapes(row):
+    return {row["input_blob"]: tuple(int(row[axis]) for axis in "chw")}
 
 
 def stock_ncnn():
@@ -90,10 +101,10 @@ def buffers(entry):
     return []
 
 
-def seeded_weights(param, input_shapes=None):
+def seeded_weights(param, shapes=None):
     """The contents of a .bin with random values, each weight matrix on the scale of our synthetic one."""
     spreads = defaultdict(list)
-    for node in load_quietly(param).graph(input_shapes=input_shapes).nodes:
+    for node in load_quietly(param).graph(input_shapes=shapes).nodes:
         if "weight" in node.weights:
             spreads[node.sources[0]].append(float(node.weights["weight"].rows(0, 1).max()))
     random, parts = np.random.default_rng(1), []

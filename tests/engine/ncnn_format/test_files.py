@@ -3,19 +3,16 @@
 import random
 import re
 import struct
-import warnings
 
 import numpy as np
 import pytest
 
 import netlap_engine
-from netlap_engine import ModelError, NetlapError, NetlapWarning, UnsupportedError, UsageError
-from netlap_engine.formats import custom
-from netlap_engine.formats.ncnn.param import parse
-from netlap_engine.formats.ncnn.type_indices import BUILT_IN
+from netlap_engine import ModelError, NetlapWarning, UnsupportedError, UsageError
 from tests.engine.graphs import assert_close, reference_outputs, signed_inputs
-from tests.engine.ncnn_format.cases import CASES, param_text
-from tests.engine.ncnn_format.oracle import load_quietly, run_stock
+from tests.engine.ncnn_format.cases import CASES, as_binary, param_text
+from tests.engine.ncnn_format.oracle import run_stock
+from tests.fuzz.mutations import Outcomes, run_on_the_reference
 
 SMALL = """\
 7767517
@@ -77,21 +74,6 @@ def test_changing_a_buffer_after_loading_changes_nothing():
     expected = result(network)
     buffer[4:40] = bytes(36)
     assert result(network) == expected
-
-
-def as_binary(text):
-    def bits(number):
-        return struct.pack("<f" if isinstance(number, float) else "<i", number)
-
-    entries, blobs = parse(text.encode(), ""), {}
-    words = [7767517, len(entries), sum(len(entry.outputs) for entry in entries)]
-    for entry in entries:
-        words += [BUILT_IN.index(entry.type), len(entry.inputs), len(entry.outputs)]
-        words += [blobs.setdefault(name, len(blobs)) for name in (*entry.inputs, *entry.outputs)]
-        for key, value in entry.values.items():
-            words += [-23300 - key, len(value), *value] if isinstance(value, tuple) else [key, value]
-        words.append(-233)
-    return b"".join(map(bits, words))
 
 
 def test_a_binary_param_means_what_its_text_does():
@@ -214,23 +196,6 @@ def test_one_error_lists_all_that_is_unsupported():
         netlap_engine.load(text.encode())
 
 
-@pytest.mark.parametrize("device", ["reference", "cpu"])
-def test_a_registered_operator_gets_its_parameters_and_weights(monkeypatch, device):
-    monkeypatch.setattr(custom, "_REGISTERED", {})
-    netlap_engine.register_operator(
-        "Both",
-        lambda inputs, values: [inputs[0] * values[0], inputs[0] + inputs[1]],
-        weight_shapes=lambda shapes, values: shapes,
-    )
-    text = "7767517\n3 4\nInput x 0 1 x 0=3\nBoth both 1 2 x a b 0=2.5\nReLU relu 1 1 b c"
-    with netlap_engine.load(text.encode(), BIAS.tobytes()).compile(device) as runner:
-        outputs = runner.run([2, -2, 1])
-    assert {name: values.tolist() for name, values in outputs.items()} == {
-        "a": [5, -5, 2.5],
-        "c": [2.5, 0, 3],
-    }
-
-
 def test_a_noop_keeps_the_work_behind_all_its_inputs(shared):
     network = netlap_engine.load(shared / "models/ncnn/yolo-fastestv2.param")
     with network.compile("reference") as runner:
@@ -257,7 +222,7 @@ def damaged(text, chance):
 
 @pytest.mark.parametrize("rounds", [10, pytest.param(300, marks=pytest.mark.slow)])
 def test_a_damaged_param_runs_or_is_refused_but_never_crashes(rounds):
-    chance, outcomes = random.Random(rounds), set()
+    chance, outcomes = random.Random(rounds), Outcomes()
     extra = [([(1, 4, 4), (2, 2, 2)], "DarknetShortcut 0=2.0"), ([(28,)], "Yolov1Detection 0=2 1=2 2=1")]
     extra.append(([(7, 2, 2)], "Yolov3Detection 0=2 1=1 5=8 6=8 7=1.0,2.0"))
     for case in (CASES + extra) * rounds:
@@ -265,19 +230,6 @@ def test_a_damaged_param_runs_or_is_refused_but_never_crashes(rounds):
         if chance.random() < 0.1 and case not in extra:
             data = bytearray(as_binary(param_text(*case)))
             data[chance.randrange(4, len(data))] = chance.choice([0, 1, 127, 255])
-        try:
-            graph = load_quietly(data).graph()
-            sizes = [tensor.nbytes for tensor in graph.tensors.values()]
-            sizes += [weight.size for node in graph.nodes for weight in node.weights.values()]
-            sizes += [max(n.op.window.pads) ** 3 for n in graph.nodes if hasattr(n.op, "window")]
-            if max(sizes) < 1e6:
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore", RuntimeWarning)
-                    outputs = reference_outputs(graph, signed_inputs(graph))
-                assert all(values.shape[1:] == graph.shape(name)[1:] for name, values in outputs.items())
-                outcomes.add("ran")
-        except NetlapError:
-            outcomes.add("refused")
-        except Exception as error:
-            raise AssertionError(f"crashed on {data!r}") from error
-    assert outcomes == {"ran", "refused"}
+        with outcomes.of(data):
+            run_on_the_reference(netlap_engine.load(data).graph())
+    outcomes.assert_mixed()

@@ -1,6 +1,5 @@
 """int8 layers and the public int8 models, against stock ncnn."""
 
-import csv
 import re
 import struct
 from collections import Counter
@@ -15,8 +14,15 @@ from netlap_engine.formats.ncnn import param as syntax
 from netlap_engine.internal import make_input
 from netlap_engine.passes.grids import known_grids
 from tests.engine.graphs import assert_close, cosine, signed_inputs
-from tests.engine.ncnn_format.oracle import buffers, run_stock, seeded_weights, slow_unless
-from tests.engine.ncnn_format.test_files import as_binary
+from tests.engine.ncnn_format.cases import as_binary
+from tests.engine.ncnn_format.oracle import (
+    benchncnn_rows,
+    buffers,
+    input_shapes,
+    run_stock,
+    seeded_weights,
+    slow_unless,
+)
 
 MODELS = "squeezenet mobilenet googlenet resnet18 vgg16 resnet50 squeezenet_ssd mobilenet_ssd".split()  # noqa: SIM905
 INT8_TAG = struct.pack("<I", 0x000D4B38)
@@ -214,9 +220,7 @@ def test_a_float_model_saved_as_int8_is_for_timing_only(tmp_path):
 
 
 def public_model(shared, name):
-    with (shared / "models/ncnn/inputs.csv").open() as table:
-        (row,) = (row for row in csv.DictReader(table) if row["name"] == f"{name}_int8")
-    return shared / f"models/ncnn/{name}_int8.param", {row["input_blob"]: tuple(int(row[a]) for a in "chw")}
+    return shared / f"models/ncnn/{name}_int8.param", input_shapes(benchncnn_rows(shared)[f"{name}_int8"])
 
 
 def seeded_int8_weights(param, shapes, inputs, folder):

@@ -1,7 +1,5 @@
 """The public ncnn models, whole, on every device."""
 
-import csv
-
 import numpy as np
 import pytest
 
@@ -14,6 +12,8 @@ from tests.engine.ncnn_format.oracle import (
     DEVICES,
     assert_same_boxes,
     assert_same_tensors,
+    benchncnn_rows,
+    input_shapes,
     load_quietly,
     run_stock,
     seeded_weights,
@@ -36,12 +36,7 @@ TRAINED = {
 
 @pytest.fixture(scope="module")
 def benchncnn(shared):
-    with (shared / "models/ncnn/inputs.csv").open() as table:
-        return {row["name"]: row for row in csv.DictReader(table)}
-
-
-def input_shapes(row):
-    return {row["input_blob"]: tuple(int(row[axis]) for axis in "chw")}
+    return benchncnn_rows(shared)
 
 
 def decisive_tensors(graph):
