@@ -18,7 +18,7 @@ from netlap_engine.backends.vulkan.instance import (
     Instance,
     PhysicalDevice,
 )
-from netlap_engine.errors import DeviceError, DeviceLostError
+from netlap_engine.errors import DeviceError, DeviceLostError, UnsupportedError
 
 Resource = TypeVar("Resource")
 
@@ -108,6 +108,11 @@ class Device:
             raise DeviceLostError(self._loss)
         with self._queue_lock:
             call("vkQueueSubmit", self._queue, 1, info_pointer, fence)
+
+    def require_timestamps(self, consequence: str) -> None:
+        if not self.limits.timestamp_bits:
+            name = self.physical.gpu.name
+            raise UnsupportedError(f"the compute queue of {name} has no timestamps, so {consequence}")
 
     def mark_lost(self, reason: str) -> None:
         """Its runners now fail at once, and new runners open the GPU afresh."""

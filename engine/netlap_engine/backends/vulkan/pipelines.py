@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import os
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +9,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from netlap_engine import cache
+from netlap_engine import affinity, cache
 from netlap_engine.backends.vulkan import spirv
 from netlap_engine.backends.vulkan.api import NULL, Handle, call, ffi, lib, vk
 from netlap_engine.backends.vulkan.device import Device
@@ -20,6 +19,7 @@ from netlap_engine.errors import DeviceError, UnsupportedError
 PLACES = 7  # in common.glsl's push constants
 PUSH_FORMAT = struct.Struct(f"{1 + 2 * PLACES}I")
 _CACHE_SECTION = "vulkan"
+_MOST_COMPILERS = 16  # threads
 
 
 class Pipelines:
@@ -54,7 +54,7 @@ class Pipelines:
             driver_cache = device.create("PipelineCache", info, scaffolding)
             names = {kernel.shader for kernel in self._first_users}
             modules = {name: self._module(name, scaffolding) for name in names}
-            pool = ThreadPoolExecutor(min(_usable_cpus(), 16))
+            pool = ThreadPoolExecutor(min(len(affinity.current()), _MOST_COMPILERS))
             scaffolding.callback(pool.shutdown, cancel_futures=True)
             jobs = [
                 pool.submit(self._compile, dispatch, modules[kernel.shader], driver_cache)
@@ -142,7 +142,3 @@ def _specialisation(kernel: Kernel) -> Handle:
             words.append(np.array(value, form).view(np.uint32).item())
     data = ffi.new("uint32_t[]", words)
     return vk.VkSpecializationInfo(pMapEntries=entries, dataSize=4 * len(words), pData=data)
-
-
-def _usable_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -128,9 +128,7 @@ class VulkanProgram(Program):
         self.settings = _settings(device, precision, details)
 
     def _record_timed(self) -> tuple[Stopwatch, list[Submit]]:
-        if not self._device.limits.timestamp_bits:
-            name = self._device.physical.gpu.name
-            raise UnsupportedError(f"the compute queue of {name} has no timestamps, so steps cannot be timed")
+        self._device.require_timestamps("steps cannot be timed")
         stopwatch = Stopwatch(self._device, self._submits, self._closer)
         return stopwatch, self._recorder.record(self._usable_stream(), self._submits, stopwatch)
 

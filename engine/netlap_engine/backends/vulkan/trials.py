@@ -27,8 +27,8 @@ from netlap_engine.backends.vulkan.recorder import Recorder, Stopwatch
 from netlap_engine.synthetic import make_input
 
 # Of the layer's largest value. Variants differ only in the order of their fp32 sums, and then in rounding.
-_TOLERANCE = {2: 2e-3, 4: 2e-5}
-_RUNS = range(2, 16)  # of the network, for each line-up
+_TOLERANCE = {np.float16: 2e-3, np.float32: 2e-5}
+_FEWEST_RUNS, _MOST_RUNS = 2, 15  # of the network, for each line-up; the first is not counted
 _RUNS_S = 0.02
 
 
@@ -81,11 +81,11 @@ class Trials:
         }
         extras = [*self._stand_ins.values(), *self._probes.values()]
         pipelines = Pipelines(device, [*self._order, *extras], own)
-        compiled = iter(range(sum(len(contest.rivals) for contest in contests)))
-        with pipelines.compiling(lambda: advance(next(compiled, None) is not None), persist=False):
+        self._uncompiled = sum(len(contest.rivals) for contest in contests)
+        with pipelines.compiling(lambda: self._count_compiled(1), persist=False):
             locations = weights | placement.place_own(device, stream, waves, own)[0]
             self._place_extras(extras, locations)
-        advance(len(list(compiled)))
+        self._count_compiled(self._uncompiled)
         for seed, block in enumerate(plan.inputs.values()):
             shape = (block.nbytes // 4,)
             np.copyto(placement.mapped(locations[block], shape), make_input(shape, seed))
@@ -123,6 +123,12 @@ class Trials:
         self._advance(len(leaving_out))
         return list(times.values())
 
+    def _count_compiled(self, count: int) -> None:
+        """Progress is counted in rivals, and the pipelines may be more or fewer than those."""
+        count = min(count, self._uncompiled)
+        self._uncompiled -= count
+        self._advance(count)
+
     def _time_line_up(self, line_up: dict[Contest, Variant | None]) -> dict[Contest, float]:
         playing = {
             user: self._stand_ins[user, rival] if rival else user
@@ -134,7 +140,7 @@ class Trials:
         recorded = self._recorder.record(self._stream, submits, stopwatch)
         runs: list[dict[Dispatch, float]] = []
         deadline = time.perf_counter() + _RUNS_S
-        while len(runs) < _RUNS[0] or (len(runs) < _RUNS[-1] and time.perf_counter() < deadline):
+        while len(runs) < _FEWEST_RUNS or (len(runs) < _MOST_RUNS and time.perf_counter() < deadline):
             self._stream.start(recorded)
             self._stream.finish()
             runs.append(dict(stopwatch.read()))
@@ -188,4 +194,4 @@ def _agree(got: NDArray[Any], expected: NDArray[Any], largest: float) -> bool:
     differing = np.flatnonzero(got.view(bits) != expected.view(bits))
     with np.errstate(invalid="ignore"):
         errors = np.abs(got[differing].astype(np.float32) - expected[differing])
-    return bool((errors <= _TOLERANCE[got.itemsize] * largest).all())
+    return bool((errors <= _TOLERANCE[got.dtype.type] * largest).all())

@@ -14,7 +14,7 @@ from netlap_engine.backends.vulkan.device import Device
 from netlap_engine.backends.vulkan.placement import Locations
 from netlap_engine.backends.vulkan.plan.dispatch import Dispatch, Plan, Variant
 from netlap_engine.backends.vulkan.trials import Contest, Trials
-from netlap_engine.errors import NetlapWarning, UnsupportedError
+from netlap_engine.errors import NetlapWarning
 
 _CACHE_SECTION = "vulkan-tuning"
 _BATCH = 32  # shapes that are tuned together, and then saved
@@ -23,9 +23,7 @@ _LEAST_GAIN = 0.02  # a smaller one may be noise
 
 class Tuner:
     def __init__(self, device: Device, weights: Locations, progress: Progress) -> None:
-        if not device.limits.timestamp_bits:
-            name = device.physical.gpu.name
-            raise UnsupportedError(f"the compute queue of {name} has no timestamps, so it cannot be tuned")
+        device.require_timestamps("it cannot be tuned")
         self._device = device
         self._weights = weights
         self._progress = progress

@@ -9,7 +9,7 @@ import numpy as np
 from netlap_engine import ops
 from netlap_engine.backends.base import Step
 from netlap_engine.backends.vulkan.gpu import Limits
-from netlap_engine.backends.vulkan.plan import prepare, reductions
+from netlap_engine.backends.vulkan.plan import copies, prepare, reductions
 from netlap_engine.backends.vulkan.plan.builder import Builder
 from netlap_engine.backends.vulkan.plan.constants import ACTIVATIONS
 from netlap_engine.backends.vulkan.plan.dispatch import Plan
@@ -66,13 +66,13 @@ class _Lowering:
         for name in graph.inputs:
             if name in readers or name in graph.outputs:
                 view = self._result(name, self._free_axis(name))
-                inputs[name] = builder.upload(name, view.shape, view)
+                inputs[name] = copies.upload(builder, name, view.shape, view)
                 self._values[name] = Value(name, "Input", view.shape, views={view.axis: view})
         for node in graph.nodes:
             builder.current_sources = node.sources
             self._values[node.name] = self._lower(node)
         builder.current_sources = ()
-        outputs = {name: builder.download(self._values[name]) for name in graph.outputs}
+        outputs = {name: copies.download(builder, self._values[name]) for name in graph.outputs}
         return Plan(tuple(builder.dispatches), inputs, outputs)
 
     def _lower(self, node: Node) -> Value:
@@ -107,9 +107,8 @@ class _Lowering:
         padded = operand.moved(lambda addresses: np.pad(addresses, op.pads, constant_values=HOLE))
         if op.value == 0 or padded.shape == operand.shape:
             return padded
-        (filler,) = self._builder.constant(
-            Stored(np.full(1, op.value, np.float32), ("pad", op.value)), (1,)
-        ).terms
+        value = Stored(np.full(1, op.value, np.float32), ("pad", op.value))
+        (filler,) = self._builder.constant(value, (1,)).terms
         border = np.pad(np.full(operand.shape, HOLE, np.int32), op.pads, constant_values=0)
         return replace(padded, terms=(*padded.terms, Term(filler.source, border)))
 
@@ -119,7 +118,7 @@ class _Lowering:
         for name, place in prepare.parts_of(self._graph, node, whole):
             part = self._values[name]
             if part.views.get(place.axis) != place:
-                self._builder.copy(part, place)
+                copies.copy(self._builder, part, place)
             sources += part.take_sources()
         return Value(node.name, node.op.type, whole.shape, views={whole.axis: whole}, sources=tuple(sources))
 
@@ -173,13 +172,13 @@ class _Lowering:
             operation = op.kind
         else:
             operation, activations = "add", (op, None)
-        readings = [builder.operand(operand, result) for operand in operands]
-        builder.elementwise(operation, readings, result, step, activations)
+        readings = [copies.as_operand(builder, operand, result) for operand in operands]
+        copies.elementwise(builder, operation, readings, result, step, activations)
         return result
 
     def _products(self, node: Node, axis: int, step: Step) -> Products:
         name = node.epilogue.residual
-        residual = None if name is None else self._builder.stored(self._values[name], axis)
+        residual = None if name is None else copies.stored(self._builder, self._values[name], axis)
         return Products(self._builder, node, self._result(node.name, axis), residual, step)
 
     def _result(self, name: str, axis: int) -> View:

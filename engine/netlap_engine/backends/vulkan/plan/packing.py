@@ -34,7 +34,8 @@ class Grouping:
         firsts = np.arange(0, self.filters, self.run)
         lasts = np.minimum(firsts + self.run, self.filters) - 1
         ends = self._first_channel(lasts) + self.channels // self.groups
-        return int((-(-ends // self.vector) - self._first_channel(firsts) // self.vector).max())
+        starts = self._first_channel(firsts) // self.vector * self.vector
+        return ceil_div(int((ends - starts).max()), self.vector)
 
     def constants(self, first_filter: int) -> Constants:
         if self.groups == 1:

@@ -8,7 +8,7 @@ import numpy as np
 
 from netlap_engine import ops
 from netlap_engine.backends.base import Step
-from netlap_engine.backends.vulkan.plan import constants, packing, tiling
+from netlap_engine.backends.vulkan.plan import constants, copies, packing, tiling
 from netlap_engine.backends.vulkan.plan.builder import Builder, Spread
 from netlap_engine.backends.vulkan.plan.dispatch import Binding, Constants, Variant
 from netlap_engine.backends.vulkan.plan.layout import VECTOR_BYTES, Block, Region, Value, View
@@ -42,22 +42,25 @@ class Products:
         self._step = step
 
     def convolve(self, op: ops.Conv, operand: Value) -> View:
-        source = self._builder.stored(operand, len(operand.shape) - 3)
+        builder = self._builder
+        source = copies.stored(builder, operand, len(operand.shape) - 3)
         window, (channels, height, width) = op.window, source.shape[-3:]
         geometry = constants.of_window(window, height, width)
         if op.groups == 1 and window.kernel == (height, width) and not any(window.pads):
             self._times_vector(source)
-        elif op.groups == channels == op.filters > 1 and window.taps <= _LONGEST_DEPTHWISE_WINDOW:
+        elif op.groups == 1:
+            self._tiled(source, window.taps, geometry)
+        elif op.groups == channels == op.filters and window.taps <= _LONGEST_DEPTHWISE_WINDOW:
             self._depthwise(source, window, geometry)
-        elif op.groups > 1 and not (run := tiling.grouped_tile(op.filters // op.groups, self._builder)):
-            self._grouped(source, op, geometry)
+        elif run := tiling.grouped_tile(op.filters // op.groups, builder.limits, builder.precision):
+            self._tiled(source, window.taps, geometry, op.groups, run)
         else:
-            self._tiled(source, window.taps, geometry, op.groups, run if op.groups > 1 else None)
+            self._grouped(source, op, geometry)
         return self._result
 
     def convolve_and_pool(self, op: ops.Conv, operand: Value) -> View:
         """The result is that of the pooling; `prepare.poolings_taken_along` has the conditions."""
-        source = self._builder.stored(operand, len(operand.shape) - 3)
+        source = copies.stored(self._builder, operand, len(operand.shape) - 3)
         geometry = constants.of_window(op.window, *source.shape[-2:])
         self._tiled(source, op.window.taps, {**geometry, "CORNERS": 4})
         return self._result
@@ -67,13 +70,13 @@ class Products:
         source = next(iter(operand.views.values()), None)
         if source is None or round_up(source.lanes, builder.vector) > 1.25 * source.lanes:
             flat = operand.moved(np.ravel)
-            source = builder.stored(flat, 0)
+            source = copies.stored(builder, flat, 0)
             operand.sources = flat.take_sources()
         self._times_vector(source)
         return self._result
 
     def linear(self, operand: Value) -> View:
-        source = self._builder.stored(operand, len(operand.shape) - 1)
+        source = copies.stored(self._builder, operand, len(operand.shape) - 1)
         if source.rows == 1:
             self._times_vector(source)
         else:
@@ -163,11 +166,11 @@ def multiply_matrices(builder: Builder, left: Value, right: Value, result: View,
 
     def stored(operand: Value, axis_from_end: int) -> tuple[Binding, bool]:
         """And whether each product has its own matrix."""
-        count = math.prod(operand.shape[:-2])
-        if count in (1, math.prod(batch)):
-            return builder.binding(builder.stored(operand, len(operand.shape) - axis_from_end)), count > 1
-        whole = operand.moved(lambda addresses: np.broadcast_to(addresses, (*batch, *operand.shape[-2:])))
-        return builder.binding(builder.stored(whole, len(whole.shape) - axis_from_end)), True
+        count, whole = math.prod(operand.shape[:-2]), (*batch, *operand.shape[-2:])
+        if count not in (1, math.prod(batch)):
+            operand = operand.moved(lambda addresses: np.broadcast_to(addresses, whole))
+        view = copies.stored(builder, operand, len(operand.shape) - axis_from_end)
+        return builder.binding(view), count > 1
 
     (source, many_sources), (weights, many_weights) = stored(left, 1), stored(right, 2)
     span = ceil_div(left.shape[-1], builder.vector)

@@ -7,7 +7,7 @@ import numpy as np
 
 from netlap_engine import ops
 from netlap_engine.backends.base import Step
-from netlap_engine.backends.vulkan.plan import constants, packing
+from netlap_engine.backends.vulkan.plan import constants, copies, packing
 from netlap_engine.backends.vulkan.plan.builder import Builder
 from netlap_engine.backends.vulkan.plan.dispatch import Binding
 from netlap_engine.backends.vulkan.plan.layout import VECTOR_BYTES, Value, View, power_of_two_within
@@ -15,7 +15,7 @@ from netlap_engine.weights import Weight
 
 
 def pool(builder: Builder, op: ops.Pool, operand: Value, result: View, step: Step) -> View:
-    source, window = builder.stored(operand, result.axis), op.window
+    source, window = copies.stored(builder, operand, result.axis), op.window
     if window.kernel == source.shape[-2:] and not any(window.pads):
         return _reduce_rows(builder, op.kind, source, result, step)
     values = {
@@ -29,7 +29,7 @@ def pool(builder: Builder, op: ops.Pool, operand: Value, result: View, step: Ste
 
 
 def resize(builder: Builder, op: ops.Resize, operand: Value, result: View, step: Step) -> View:
-    source = builder.stored(operand, result.axis)
+    source = copies.stored(builder, operand, result.axis)
     height, width = source.shape[-2:]
     taps = [
         np.stack([low, high, share.view(np.int32)], axis=1)
@@ -41,7 +41,7 @@ def resize(builder: Builder, op: ops.Resize, operand: Value, result: View, step:
 
 
 def softmax(builder: Builder, operand: Value, result: View, step: Step) -> View:
-    return _along_lanes(builder, "softmax", builder.stored(operand, result.axis), result, step)
+    return _along_lanes(builder, "softmax", copies.stored(builder, operand, result.axis), result, step)
 
 
 def layer_norm(
@@ -55,7 +55,7 @@ def layer_norm(
     factors = tuple(
         Binding(packing.pack_per_lane(weights.get(role), result.lanes)) for role in ("scale", "bias")
     )
-    source = builder.stored(operand, result.axis)
+    source = copies.stored(builder, operand, result.axis)
     return _along_lanes(builder, "layer_norm", source, result, step, factors, op.epsilon)
 
 
@@ -64,14 +64,13 @@ def reduce(builder: Builder, op: ops.Reduce, operand: Value, step: Step) -> Valu
     kept = [axis for axis in range(len(operand.shape)) if axis not in op.axes]
     count = math.prod(step.shape)
     matrix = operand.moved(lambda addresses: addresses.transpose(*kept, *sorted(op.axes)).reshape(count, -1))
-    if not builder.in_place(matrix, 0) and (builder.in_place(matrix, 1) or count < builder.vector):
-        result = _along_lanes(
-            builder, op.kind, builder.stored(matrix, 1), builder.new_view((count, 1), 1), step
-        )
+    by_rows, by_lanes = (copies.in_place(builder, matrix, axis) for axis in (0, 1))
+    if not by_rows and (by_lanes or count < builder.vector):
+        source = copies.stored(builder, matrix, 1)
+        result = _along_lanes(builder, op.kind, source, builder.new_view((count, 1), 1), step)
     else:
-        result = _reduce_rows(
-            builder, op.kind, builder.stored(matrix, 0), builder.new_view((count,), 0), step
-        )
+        source = copies.stored(builder, matrix, 0)
+        result = _reduce_rows(builder, op.kind, source, builder.new_view((count,), 0), step)
     operand.sources = matrix.take_sources()
     reduced = Value(step.name, step.type, result.shape, views={result.axis: result})
     return reduced.moved(lambda addresses: addresses.reshape(step.shape))

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from netlap_engine.backends.vulkan.gpu import Limits
-from netlap_engine.backends.vulkan.plan.builder import Builder
 from netlap_engine.backends.vulkan.plan.dispatch import Constants
 from netlap_engine.backends.vulkan.plan.layout import VECTOR_BYTES
 from netlap_engine.rounding import ceil_div
@@ -117,15 +116,15 @@ def uses_matrices(limits: Limits, precision: str) -> bool:
     return precision == "fp16" and limits.uses_matrices
 
 
-def grouped_tile(group_filters: int, builder: Builder) -> int | None:
+def grouped_tile(group_filters: int, limits: Limits, precision: str) -> int | None:
     """The filters in a tile of a grouped convolution, or None if the groups are too narrow for tiles.
 
     Matrices are so much faster than plain arithmetic that they win even when most of a tile is zeros.
     """
-    widths = {tiling.filters for tiling in _allowed(builder.limits, builder.precision)}
+    widths = {tiling.filters for tiling in _allowed(limits, precision)}
     if fitting := [width for width in widths if group_filters % width == 0 and width <= 64]:
         return max(fitting)
-    return min(widths) if uses_matrices(builder.limits, builder.precision) else None
+    return min(widths) if uses_matrices(limits, precision) else None
 
 
 def longest_run(quads: int, limits: Limits) -> int:
