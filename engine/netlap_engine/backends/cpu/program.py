@@ -10,7 +10,7 @@ from netlap_engine.backends.base import Program, Request, Settings, Timing
 from netlap_engine.backends.cpu import isa
 from netlap_engine.backends.cpu.budget import lower_within_memory
 from netlap_engine.backends.cpu.executable import Executable
-from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic, arithmetic_for
+from netlap_engine.backends.cpu.kernels.arithmetic import arithmetic_for
 from netlap_engine.backends.cpu.machine import Machine
 from netlap_engine.backends.cpu.memory import Memory
 from netlap_engine.backends.cpu.threads.pool import MAX_THREADS, Pool
@@ -36,7 +36,7 @@ class CpuProgram(Program):
         self.packed = self._executable.packed
         details: dict[str, str | int] = {
             "isa": machine.isa.name,
-            "arithmetic": _name_of(arithmetic),
+            "arithmetic": f"{arithmetic.precision}-amx" if arithmetic.has_amx else arithmetic.name,
             "low_memory": machine.winograd_limit is not None,
             "weight_bytes": needs.weight_bytes,
             "arena_bytes": needs.arena_bytes,
@@ -80,10 +80,6 @@ class CpuProgram(Program):
 
     def _execute(self, first: int, stop: int) -> None:
         self._pool.run(self._executable.table, first, stop, *self._executable.scratch)
-
-
-def _name_of(arithmetic: Arithmetic) -> str:
-    return arithmetic.name.partition("-")[0] + "-amx" if arithmetic.has_amx else arithmetic.name
 
 
 def _threads_and_cpus(request: Request, topology: Topology) -> tuple[int, tuple[int, ...] | None]:

@@ -61,7 +61,7 @@ class AmxGemm(Gemm):
 
     @property
     def name(self) -> str:
-        return super().name.replace(str(TILE), "amx").replace("-vnni", "").replace("-dot", "")
+        return f"{self._kind}_amx_{self.arithmetic.precision}{self.finish.suffix}"
 
     def _multiply(self, code: Code, at: dict[str, Pointer], block: Block) -> None:
         """A block of sums is finished while the next is multiplied, since the two use different units."""

@@ -35,7 +35,7 @@ class Arithmetic:
 
     @property
     def name(self) -> str:
-        return {FLOAT32: "fp32", FLOAT16: "fp16-weights", BFLOAT16: "bf16-weights"}[self.weights]
+        return "fp32" if self.weights == FLOAT32 else f"{self.precision}-weights"
 
     @property
     def lanes(self) -> int:
@@ -46,6 +46,10 @@ class Arithmetic:
     def has_amx(self) -> bool:
         """Whether the CPU's tile registers can do these steps too."""
         return self.isa.has("amx-tile") and self.pack > 1
+
+    @property
+    def precision(self) -> str:
+        return {FLOAT32: "fp32", FLOAT16: "fp16", BFLOAT16: "bf16", INT8: "int8"}[self.weights]
 
     @property
     def unit(self) -> Any:

@@ -117,8 +117,11 @@ class Gemm(Kernel):
 
     @property
     def name(self) -> str:
-        kind = "gather_gemm" if isinstance(self.a, Gather) else "gemm"
-        return label(f"{kind}_{self.blocking.tile}", self.arithmetic, self.finish)
+        return label(f"{self._kind}_{self.blocking.tile}", self.arithmetic, self.finish)
+
+    @property
+    def _kind(self) -> str:
+        return "gather_gemm" if isinstance(self.a, Gather) else "gemm"
 
     @property
     def _grid(self) -> list[int]:
