@@ -66,16 +66,7 @@ class Network:
         key = tuple(sorted(shapes.items()))
         if key not in self._graphs:
             self._graphs[key] = synthetic.fill(self._source.build(shapes), self._seed)
-        graph = self._graphs[key]
-        if outputs is None:
-            return graph
-        if isinstance(outputs, str) or not (outputs := tuple(outputs)):
-            raise UsageError("outputs must be a list of one or more tensor names")
-        for name in outputs:
-            if name not in graph.tensors:
-                named = (output for layer in graph.layers for output in layer.outputs)
-                raise UsageError(f"the network has no tensor {name!r}{nearest(name, named)}")
-        return replace(graph, outputs=tuple(dict.fromkeys(outputs)))
+        return _with_outputs(self._graphs[key], outputs)
 
     def compile(
         self,
@@ -99,15 +90,15 @@ class Network:
         """
         if threads is not None and _integers([threads], "threads")[0] < 1:
             raise UsageError(f"threads must be 1 or more, not {threads}")
-        graph = self.graph(input_shapes=input_shapes, outputs=outputs)
+        whole = self.graph(input_shapes=input_shapes)
         pinned = None if cpus is None else _integers(cpus, "cpus")
-        precision = _own_precision(graph) if precision is None else precision
+        precision = _precision_for(whole, precision)
         request = Request(device, precision, threads, pinned, _progress_of(tune))
         if precision == "int8" and is_gpu(device):
             raise UnsupportedError("Vulkan has no int8 kernels; ask for fp16 or fp32, or for the CPU")
-        for_timing = precision == "int8" and (lacks_scales(graph) or not is_quantized(graph))
+        for_timing = precision == "int8" and (lacks_scales(whole) or not is_quantized(whole))
         began = time.perf_counter()
-        graph = self._in_precision(self.graph(input_shapes=input_shapes), graph.outputs, precision)
+        graph = self._in_precision(whole, outputs, precision)
         calibration_ms = round(1e3 * (time.perf_counter() - began), 1)
 
         def build(request: Request) -> Program:
@@ -153,11 +144,10 @@ class Network:
         `precision` is the model's own unless given, and means what it does to `compile`.
         An existing file is never replaced, and a failure leaves no file behind.
         """
-        graph = self.graph(input_shapes=input_shapes, outputs=outputs)
-        precision = _own_precision(graph) if precision is None else precision
+        whole = self.graph(input_shapes=input_shapes)
+        precision = _precision_for(whole, precision)
         formats.check_destination(Path(path), precision)
-        graph = self._in_precision(self.graph(input_shapes=input_shapes), graph.outputs, precision)
-        formats.save_model(graph, Path(path), precision)
+        formats.save_model(self._in_precision(whole, outputs, precision), Path(path), precision)
 
     def quantize(
         self,
@@ -179,15 +169,18 @@ class Network:
         checked = (checked_inputs(sample, shapes) for sample in samples)
         return Network(Calibrated(calibrated(graph, checked, percentile)), self._seed)
 
-    def _in_precision(self, whole: Graph, outputs: tuple[str, ...], precision: str) -> Graph:
+    def _in_precision(self, whole: Graph, outputs: Sequence[str] | None, precision: str) -> Graph:
+        graph = _with_outputs(whole, outputs)
         if precision != "int8":
-            return dequantize(replace(whole, outputs=outputs))
-        if not is_quantized(whole):
+            return dequantize(graph)
+        if not is_quantized(graph):
             warnings.warn(TIMING_ONLY, NetlapWarning, stacklevel=3)
-            return calibrated_for_timing(replace(whole, outputs=outputs))
-        if lacks_scales(whole) and id(whole) not in self._scaled:
+            return calibrated_for_timing(graph)
+        if not lacks_scales(graph):
+            return graph
+        if id(whole) not in self._scaled:  # of the whole, so that the scales do not depend on the outputs
             self._scaled[id(whole)] = with_synthetic_scales(whole)
-        return replace(self._scaled.get(id(whole), whole), outputs=outputs)
+        return replace(self._scaled[id(whole)], outputs=graph.outputs)
 
 
 def load(
@@ -206,7 +199,21 @@ def load(
     return Network(formats.open_model(_file(model), None if weights is None else _file(weights), fork), seed)
 
 
-def _own_precision(graph: Graph) -> str:
+def _with_outputs(graph: Graph, outputs: Sequence[str] | None) -> Graph:
+    if outputs is None:
+        return graph
+    if isinstance(outputs, str) or not (outputs := tuple(outputs)):
+        raise UsageError("outputs must be a list of one or more tensor names")
+    for name in outputs:
+        if name not in graph.tensors:
+            named = (output for layer in graph.layers for output in layer.outputs)
+            raise UsageError(f"the network has no tensor {name!r}{nearest(name, named)}")
+    return replace(graph, outputs=tuple(dict.fromkeys(outputs)))
+
+
+def _precision_for(graph: Graph, asked: str | None) -> str:
+    if asked is not None:
+        return asked
     return "int8" if is_quantized(graph) else "fp32"
 
 

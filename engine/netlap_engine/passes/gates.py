@@ -13,15 +13,12 @@ def join_gates(graph: Graph) -> Graph:
     nodes = {node.name: node for node in graph.nodes}
 
     def joined(node: Node) -> Node:
-        for x, other in (node.inputs, node.inputs[::-1]) if node.op == ops.Binary("mul") else ():
-            gate = nodes.get(other)
-            if (
-                gate
-                and gate.inputs == (x,)
-                and isinstance(gate.op, ops.Activation)
-                and gate.op.kind in _GATED
-            ):
-                return replace(node, op=replace(gate.op, kind=_GATED[gate.op.kind]), inputs=(x,))
+        if node.op != ops.Binary("mul"):
+            return node
+        for x, other in (node.inputs, node.inputs[::-1]):
+            match nodes.get(other):
+                case Node(op=ops.Activation() as gate, inputs=(gated,)) if gated == x and gate.kind in _GATED:
+                    return replace(node, op=replace(gate, kind=_GATED[gate.kind]), inputs=(x,))
         return node
 
     return graph.with_nodes(map(joined, graph.nodes))

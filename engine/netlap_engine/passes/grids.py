@@ -21,7 +21,8 @@ def keeps_grid(node: Node) -> bool:
         case ops.Activation(kind="relu") | ops.Pad(value=0):
             return True
         case ops.Pool(kind="max", window=window):  # unless a window can lie wholly in the padding
-            return window.dilation == (1, 1) and all(map(int.__lt__, window.pads, window.kernel * 2))
+            (top, left, bottom, right), (height, width) = window.pads, window.kernel
+            return window.dilation == (1, 1) and max(top, bottom) < height and max(left, right) < width
         case ops.Resize(mode=mode):
             return mode != "linear"
     return isinstance(node.op, _MOVEMENTS)

@@ -31,8 +31,10 @@ def tensors_to_quantize(graph: Graph) -> set[str]:
         if isinstance(node.op, PRODUCTS) or node.name in before_product:
             before_product.update(node.reads)
         shape = graph.shape(node.name)
-        if node.name in before_product and _is_convolutional(node, shape) and math.prod(shape[-2:]) > 1:
-            chosen.update([node.name] if node.name in of_layers or isinstance(node.op, ops.Conv) else [])
+        is_image = _is_convolutional(node, shape) and math.prod(shape[-2:]) > 1
+        is_inner = node.name not in of_layers and not isinstance(node.op, ops.Conv)
+        if node.name in before_product and is_image and not is_inner:
+            chosen.add(node.name)
     return chosen
 
 
