@@ -44,6 +44,13 @@ def test_a_gated_product_is_fused_as_one_activation():
     assert node.epilogue == Epilogue(ops.Activation("hard_swish", 0.2, 0.5))
 
 
+def test_the_gate_of_another_tensor_is_left_alone():
+    graph = Sketch()
+    x, y = graph.input("x", (4,)), graph.input("y", (4,))
+    product = graph.add(ops.Binary("mul"), graph.add(ops.Activation("sigmoid"), y), x)
+    assert [node.op.type for node in optimised(graph.done(product))] == ["Activation", "Binary"]
+
+
 def test_a_broadcast_addition_is_not_a_residual():
     graph = Sketch()
     x = graph.input("x", (4, 5, 5))

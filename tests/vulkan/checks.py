@@ -72,6 +72,13 @@ def check(graph, gpu, monkeypatch, mode, limits="", inputs=None):
     return runner
 
 
+def assert_right(runner, graph, precision="fp32"):
+    inputs = signed_inputs(graph)
+    got = runner.run(inputs)
+    for name, expected in reference_outputs(graph, inputs).items():
+        assert_close(got[name], expected, TOLERANCE[precision], name)
+
+
 def kernels(runner):
     return [step.kernel for step in runner.steps]
 

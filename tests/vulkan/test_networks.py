@@ -18,15 +18,19 @@ NETWORKS = [
 ]
 
 
+def before_softmax(graph):
+    """In fp16 a softmax magnifies the error of its input, which is therefore what is checked."""
+    before = {node.name: node.inputs[0] for node in graph.nodes if node.op.type == "Softmax"}
+    return [before.get(name, name) for name in graph.outputs]
+
+
 @pytest.mark.parametrize(("name", "mode"), NETWORKS)
 def test_public_networks_match(gpu, monkeypatch, shared, tmp_path, name, mode):
     precision, limits = MODES[mode]
     monkeypatch.setenv("NETLAP_VULKAN_LIMITS", limits)
     net, x, expected = oracle.public_network(shared, name, tmp_path)
     graph = net.graph()
-    # In fp16 a softmax magnifies the error of its input, which is therefore what is checked.
-    before = {node.name: node.inputs[0] for node in graph.nodes if node.op.type == "Softmax"}
-    outputs = [before.get(name, name) if precision == "fp16" else name for name in graph.outputs]
+    outputs = before_softmax(graph) if precision == "fp16" else graph.outputs
     with net.compile(gpu, precision=precision, outputs=outputs) as runner:
         assert not runner.settings.fallbacks
         oracle.assert_layers_match(runner.run(x), expected, oracle.TOLERANCE[precision])
@@ -62,9 +66,8 @@ def test_darknets_layer_rules_under_a_boards_limits(gpu, monkeypatch, shared, tm
 def test_the_ncnn_group_matches_the_reference(gpu, name):
     net = netlap_engine.load(zoo.path(name))
     graph = net.graph()
-    before = {node.name: node.inputs[0] for node in graph.nodes if node.op.type == "Softmax"}
     hosted = [node for node in graph.nodes if isinstance(node.op, ops.HostOp)]
-    outputs = [name for node in hosted for name in node.inputs] or [before.get(n, n) for n in graph.outputs]
+    outputs = [name for node in hosted for name in node.inputs] or before_softmax(graph)
     with net.compile("reference", outputs=outputs) as runner:
         inputs = runner.synthetic_inputs()
         expected = runner.run(inputs)

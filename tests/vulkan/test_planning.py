@@ -137,23 +137,9 @@ def test_timestamps_honour_period_and_wrap_around(start, end, bits, period_ns, e
 
 
 def listed(*kinds):
+    rest = None, 0, (), False, False, 1.0, BOARD
     return [
-        Gpu(
-            index,
-            f"GPU {index}",
-            kind,
-            "driver",
-            "1.3.0",
-            f"{index + 1:032x}",
-            None,
-            0,
-            (),
-            False,
-            False,
-            1.0,
-            BOARD,
-        )
-        for index, kind in enumerate(kinds)
+        Gpu(i, f"GPU {i}", kind, "driver", "1.3.0", f"{i + 1:032x}", *rest) for i, kind in enumerate(kinds)
     ]
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from netlap_engine import ops
 from netlap_engine.backends.vulkan.plan import tiling
+from netlap_engine.passes.pooling import HALVING
 from tests.engine.graphs import signed_inputs
 from tests.vulkan.checks import (
     Drawing,
@@ -42,9 +43,6 @@ def test_a_residual_block_is_one_step_a_convolution(gpu, monkeypatch, mode):
     y = g.add(ops.Activation("leaky", 0.1), g.conv(y, 12))
     g.relu(g.add(ops.Binary("add"), y, x))
     assert len(check(g.leaves(), gpu, monkeypatch, mode).steps) == 2
-
-
-HALVING = ops.Pool("max", ops.Window((2, 2), (2, 2)))
 
 
 @each_path

@@ -21,8 +21,8 @@ from netlap_engine import (
 from netlap_engine.backends.vulkan.plan import schedule
 from netlap_engine.passes.partition import partition
 from tests import vulkan_tools
-from tests.engine.graphs import assert_close, compile_graph, reference_outputs, signed_inputs
-from tests.vulkan.checks import Drawing, check, open_in_mode
+from tests.engine.graphs import compile_graph, reference_outputs, signed_inputs
+from tests.vulkan.checks import Drawing, assert_right, check, open_in_mode
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,6 @@ def small():
     g = Drawing()
     g.add(ops.Softmax(0), g.dense(g.input("x", (8,)), 5))
     return g.leaves()
-
-
-def assert_works(runner, graph):
-    inputs = signed_inputs(graph)
-    for name, expected in reference_outputs(graph, inputs).items():
-        assert_close(runner.run(inputs)[name], expected)
 
 
 class Faulty:
@@ -107,7 +101,7 @@ def test_without_timestamps_profiling_is_an_error_and_running_is_not(gpu, monkey
     with open_in_mode(graph, gpu, monkeypatch, "board", "timestamp_bits=0") as runner:
         with pytest.raises(UnsupportedError, match="no timestamps"):
             runner.profile(runner.synthetic_inputs())
-        assert_works(runner, graph)
+        assert_right(runner, graph)
 
 
 def with_host_operators():
@@ -138,7 +132,7 @@ def test_an_operator_without_a_shader_runs_on_the_cpu_and_is_listed(gpu, monkeyp
 def test_host_operators_run_beside_cpu_kernels():
     graph = with_host_operators()
     with compile_graph(graph, "cpu") as runner:
-        assert_works(runner, graph)
+        assert_right(runner, graph)
         assert len(runner.profile(signed_inputs(graph)).steps_ms) == len(runner.steps)
         assert runner.settings.device == "cpu" and len(runner.settings.fallbacks) == 2
 
@@ -179,7 +173,7 @@ def test_the_pipeline_cache_persists_and_survives_damage(gpu, monkeypatch, tmp_p
 
     def cache_state():
         with compile_graph(graph, gpu) as runner:
-            assert_works(runner, graph)
+            assert_right(runner, graph)
             return runner.settings.details["pipeline_cache"]
 
     assert [cache_state(), cache_state()] == ["cold", "warm"]
@@ -197,7 +191,7 @@ def test_runners_share_weights_and_close_in_any_order(gpu):
         for order in itertools.permutations(range(3)):
             runners = [compile_graph(graph, gpu) for _ in order]
             for index in order:
-                assert_works(runners[index], graph)
+                assert_right(runners[index], graph)
                 runners[index].close()
                 runners[index].close()
     assert sum(block.key is not None for block in copies) == 2 * 6  # a weight and a bias, once for each trio
@@ -253,7 +247,7 @@ def test_a_lost_device_fails_its_runners_and_a_new_one_starts_afresh(gpu, driver
         with pytest.raises(DeviceLostError):
             second.run(signed_inputs(graph))
         with compile_graph(graph, gpu) as third:
-            assert_works(third, graph)
+            assert_right(third, graph)
 
 
 def test_a_gpu_that_never_finishes_times_out_and_still_closes(gpu, driver, monkeypatch):
@@ -276,7 +270,7 @@ def test_a_run_can_follow_an_interrupted_one(gpu, driver):
         with pytest.raises(KeyboardInterrupt):
             runner.run(signed_inputs(graph, seed=1))
         del driver.vkWaitForFences, driver.vkGetFenceStatus
-        assert_works(runner, graph)
+        assert_right(runner, graph)
 
 
 def test_exiting_with_runners_open_is_clean_even_after_a_fork(gpu):

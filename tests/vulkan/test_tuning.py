@@ -14,8 +14,7 @@ from netlap_engine import DeviceError, NetlapWarning, UnsupportedError, UsageErr
 from netlap_engine.backends.vulkan.plan import tiling
 from netlap_engine.backends.vulkan.plan.builder import Builder
 from tests import vulkan_tools
-from tests.engine.graphs import assert_close, reference_outputs, signed_inputs
-from tests.vulkan.checks import MODES, TOLERANCE, Drawing, kernels
+from tests.vulkan.checks import MODES, Drawing, assert_right, kernels
 
 CFG = "[net]\nwidth=6\nheight=6\nchannels=4\n[maxpool]\nsize=2\nstride=2\n"
 
@@ -41,13 +40,6 @@ def rivals_win(monkeypatch):
 def compile_drawing(network, graph, gpu, **options):
     network.graph = lambda **_: graph
     return network.compile(gpu, **options)
-
-
-def assert_right(runner, graph, precision="fp32"):
-    inputs = signed_inputs(graph)
-    got = runner.run(inputs)
-    for name, expected in reference_outputs(graph, inputs).items():
-        assert_close(got[name], expected, TOLERANCE[precision], name)
 
 
 @pytest.mark.parametrize("mode", [pytest.param("board", marks=pytest.mark.slow), "matrices"])

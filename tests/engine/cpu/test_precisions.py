@@ -49,9 +49,7 @@ def on(name, monkeypatch):
 
 @pytest.mark.parametrize(("name", "precision"), EXPECTED)
 def test_every_kernel_family(name, precision, monkeypatch):
-    first = (
-        list(EXPECTED).index((name, precision)) * SEEDS
-    )  # so that the instruction sets see different cases
+    first = list(EXPECTED).index((name, precision)) * SEEDS  # each instruction set sees other cases
     with on(name, monkeypatch):
         kernels = narrow_cases.check_everything(precision, range(first, first + SEEDS))
     assert any("gemm" in kernel and EXPECTED[name, precision] in kernel for kernel in kernels)

@@ -44,9 +44,7 @@ def test_many_runs_give_the_same_bits_even_with_more_threads_than_cpus(graph, th
 
 def test_every_worker_takes_tasks():
     graph = Sketch()
-    graph = graph.done(
-        graph.add(ops.Softmax(1), graph.input("x", (4096, 256)))
-    )  # works in its thread's scratch
+    graph = graph.done(graph.add(ops.Softmax(1), graph.input("x", (4096, 256))))  # it works in scratch
     program = CpuProgram(graph, Request(threads=3), GuardedMemory())
     scratch, inputs = program._executable._scratch.reshape(3, -1), signed_inputs(graph)
     deadline = time.monotonic() + 60
