@@ -9,7 +9,8 @@ import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 
-from peer_tables import OURS, PEERS, markdown
+from peer_tables.contests import OURS, PEERS
+from peer_tables.page import markdown
 
 from netlap import models, zoo
 from netlap.cli.console import EXIT_FAILED, friendly_errors, say

@@ -7,6 +7,7 @@ from netlap.report import tables
 from netlap.report.caveats import find_caveats
 from netlap.report.comparison import Comparison
 from netlap.report.tables import Field, Table
+from netlap.report.words import printable
 
 # An underscore within a word is no markup. The colon, dot and at sign would make links of addresses.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
@@ -18,7 +19,7 @@ def render_markdown(comparison: Comparison) -> str:
         lines += _section(table)
     if caveats := find_caveats(comparison):
         lines += ["", "## Read with care", ""]
-        lines += [f"- **{c.subject}.** {c.explanation} Concerns: {_escaped(c.affected)}" for c in caveats]
+        lines += [f"- **{c.subject}.** {c.explanation} Concerns: {escaped(c.affected)}" for c in caveats]
     lines += _section(tables.device_list(comparison))
     return "\n".join(lines) + "\n"
 
@@ -26,16 +27,16 @@ def render_markdown(comparison: Comparison) -> str:
 def _section(table: Table) -> Iterator[str]:
     yield from ("", f"## {table.title}", "")
     if table.caption:
-        yield from (_escaped(table.caption), "")
+        yield from (escaped(table.caption), "")
     yield _row(table.header)
     yield "|" + "".join("---:|" if index in table.numeric else "---|" for index in range(len(table.header)))
     yield from map(_row, table.rows)
 
 
 def _row(fields: Sequence[Field]) -> str:
-    texts = (f"**{_escaped(str(f))}**" if f.style == "best" else _escaped(str(f)) for f in fields)
+    texts = (f"**{escaped(str(f))}**" if f.style == "best" else escaped(str(f)) for f in fields)
     return f"| {' | '.join(texts)} |"
 
 
-def _escaped(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", text)
+def escaped(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", printable(text))

@@ -1,0 +1,1 @@
+"""The Markdown tables of compare_peers.py."""
