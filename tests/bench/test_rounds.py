@@ -179,6 +179,15 @@ def test_every_thread_is_inside_the_mask_blas_pools_included(desk):
     assert "oversubscribed" in [advice.kind for advice in record.warnings]
 
 
+def test_the_reference_gets_the_cells_threads_also_where_it_stands_in_for_the_kernels(monkeypatch):
+    def blas_threads(engine, device):
+        return process.blas_threads_for(engine, job.Request(device, "fp32", 3))
+
+    assert (blas_threads("netlap", "reference"), blas_threads("netlap", "cpu")) == (3, 1)
+    monkeypatch.setitem(sys.modules, "llvmlite", None)
+    assert (blas_threads("netlap", "cpu"), blas_threads("ncnn", "cpu")) == (3, 1)
+
+
 def test_each_of_the_engines_threads_has_its_own_cpu(desk):
     cpus = two_cpus()
     _, (record,) = sweep(desk, desk.model(), engine="netlap", threads=2, cpus="{},{}".format(*cpus))

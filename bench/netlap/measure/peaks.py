@@ -27,7 +27,7 @@ _SECONDS = 0.25  # for each probe
 
 
 def in_worker(request: Request, timeout_s: float) -> Peaks:
-    blas_threads = process.blas_threads_for(request)
+    blas_threads = process.blas_threads_for("netlap", request)
     return process.call(measure, request, timeout_s=timeout_s, cpus=request.cpus, blas_threads=blas_threads)
 
 

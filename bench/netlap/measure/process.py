@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import os
 import pickle
 import queue
@@ -169,9 +170,11 @@ def call(task: Callable[..., T], *arguments: object, timeout_s: float, **options
                 return cast(T, message.fields["value"])
 
 
-def blas_threads_for(request: Request) -> int:
+def blas_threads_for(engine: str, request: Request) -> int:
     """The reference's threads are those of NumPy's BLAS. Beside any other engine they would only compete."""
-    return (request.threads or 1) if request.device == "reference" else 1
+    # Only looked for: loading LLVM here would take memory from the worker.
+    stands_in = (engine, request.device) == ("netlap", "cpu") and importlib.util.find_spec("llvmlite") is None
+    return (request.threads or 1) if request.device == "reference" or stands_in else 1
 
 
 def _scratch_file() -> IO[bytes]:

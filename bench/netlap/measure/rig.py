@@ -119,7 +119,7 @@ class Rig:
             order,
             timeout_s=self._timeout_s,
             cpus=order.request.cpus,
-            blas_threads=process.blas_threads_for(order.request),
+            blas_threads=process.blas_threads_for(order.engine, order.request),
             environment=environment,
         )
         return stack.enter_context(worker)
