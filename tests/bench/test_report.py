@@ -15,7 +15,7 @@ from netlap.report import scaling
 from netlap.report.caveats import find_caveats
 from netlap.report.comparison import Comparison
 from netlap.report.layers import match_layers
-from netlap.report.plots import roofline
+from netlap.report.plots import roofline, threads
 from netlap.results import records as r
 from netlap.results.reader import Records, read_records
 from netlap.results.summary import summarise
@@ -152,6 +152,13 @@ def test_negative_scaling_needs_the_same_mask_or_more_of_the_same_cpus():
         (each.fewer.result.cell.threads, each.more.result.cell.threads) for each in scaling.slowdowns(slot)
     }
     assert found == {(4, 6), (4, 8)}  # and not four little cores against two big ones
+
+
+@pytest.mark.parametrize(("drawings", "shown"), [(threads.lines, 8), (threads.maps, 16)])
+def test_a_plot_says_when_it_leaves_masks_out(drawings, shown):
+    cells = [{"cpus": f"{cpu}-{cpu + 1}", "threads": count} for cpu in range(17) for count in (1, 2)]
+    (drawing,) = drawings(compared(host("many", {}) + [timed("many", cell=cell) for cell in cells]))
+    assert f"(the first {shown} of 17 masks)" in drawing.draw().texts[0].get_text()
 
 
 def test_layers_are_matched_across_different_fusions():

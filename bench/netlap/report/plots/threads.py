@@ -64,12 +64,18 @@ def _interest(slot: Slot) -> tuple[bool, bool, int]:
     return not scaling.slowdowns(slot), slot.best.device.imported, -longest
 
 
+def _masks_and_title(slots: Sequence[Slot], most: int) -> tuple[list[str], str]:
+    masks = list(dict.fromkeys(mask for slot in slots for mask in scaling.by_mask(slot)))
+    cut = f" (the first {most} of {len(masks)} masks)" if len(masks) > most else ""
+    return masks[:most], shortened(slots[0].best.device.label, 100 - len(cut)) + cut
+
+
 def _draw_lines(slots: Sequence[Slot]) -> Figure:
     colour = style.colour_of(slots[0].best.device)
-    masks = list(dict.fromkeys(mask for slot in slots for mask in scaling.by_mask(slot)))[:_MOST_MASKS]
+    masks, title = _masks_and_title(slots, _MOST_MASKS)
     looks = dict(zip(masks, zip(_MARKERS, itertools.cycle(_DASHES), strict=False), strict=False))
     figure = Figure((style.WIDTH, 3.9))
-    style.write_title(figure, shortened(slots[0].best.device.label, 100))
+    style.write_title(figure, title)
     for index, slot in enumerate(slots):
         axes = style.add_axes(figure, 0.75 + 3.15 * index, 0.65, 2.55, 2.3)
         _draw_scaling(axes, slot, colour, looks)
@@ -117,7 +123,7 @@ def _remark(axes: Axes, point: tuple[int, float], text: str, counts: Sequence[in
 
 def _draw_maps(slots: Sequence[Slot]) -> Figure:
     grids = [scaling.by_mask(slot) for slot in slots]
-    masks = list(dict.fromkeys(mask for grid in grids for mask in grid))[: 2 * _MOST_MASKS]
+    masks, title = _masks_and_title(slots, 2 * _MOST_MASKS)
     counts = sorted({threads for grid in grids for entries in grid.values() for threads in entries})
     labels = [shortened(mask, 24) for mask in masks]
     left, height = 0.35 + style.label_width(labels), 0.42 * len(masks)
@@ -125,7 +131,7 @@ def _draw_maps(slots: Sequence[Slot]) -> Figure:
     beside = left + len(slots) * (width + 0.3) <= style.WIDTH
     down = 1 if beside else len(slots)
     figure = Figure((max(style.WIDTH, left + width + 0.3), 0.4 + down * (height + 0.85)))
-    style.write_title(figure, shortened(slots[0].best.device.label, 100))
+    style.write_title(figure, title)
     for index, (slot, grid) in enumerate(zip(slots, grids, strict=True)):
         corner = (left + index * (width + 0.3), 0.7) if beside else (left, 0.7 + index * (height + 0.85))
         axes = style.add_axes(figure, *corner, width, height)
