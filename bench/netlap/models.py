@@ -62,6 +62,17 @@ def describe_shapes(shapes: Mapping[str, Sequence[int]]) -> str:
     return "+".join(map(format_shape, shapes.values()))
 
 
+def detection_inputs(graph: Graph) -> dict[str, tuple[str, ...]]:
+    """By its result's name, what each layer that decodes boxes reads."""
+    return {node.name: node.inputs for node in graph.nodes if node.op.type.endswith("Detection")}
+
+
+def before_detection(graph: Graph) -> tuple[str, ...]:
+    """The outputs, with a detection layer's inputs in place of its boxes."""
+    reads = detection_inputs(graph)
+    return tuple(dict.fromkeys(name for output in graph.outputs for name in reads.get(output, [output])))
+
+
 @dataclass(frozen=True)
 class LayerCost:
     name: str

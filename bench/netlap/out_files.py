@@ -6,11 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from netlap_engine import UsageError
-
-
-def require_folder(path: Path) -> None:
-    if not os.path.isdir(path.parent):  # noqa: PTH112 - Path's own raises on a name that is too long
-        raise UsageError(f"cannot write {path}: there is no folder {path.parent}")
+from netlap_engine.internal import require_folder
 
 
 def require_replaceable(path: Path, sources: Iterable[Path] = ()) -> None:

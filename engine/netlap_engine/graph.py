@@ -117,9 +117,10 @@ class Graph:
 
 
 class GraphBuilder:
-    """Builds a graph node by node, checking shapes as it goes."""
+    """Builds a graph node by node, checking shapes as it goes. It makes up no name that is `reserved`."""
 
-    def __init__(self) -> None:
+    def __init__(self, reserved: Iterable[str] = ()) -> None:
+        self._taken = set(reserved)
         self._inputs: list[str] = []
         self._nodes: list[Node] = []
         self._tensors: dict[str, Tensor] = {}
@@ -146,7 +147,7 @@ class GraphBuilder:
     ) -> str:
         """Append a node and return its tensor's name, which is made up unless given."""
         weights = dict(weights or {})
-        name = name or unused_name(f"{self._layer}#{len(self._nodes)}", self._tensors)
+        name = name or unused_name(f"{self._layer}#{len(self._nodes)}", self._taken)
         for weight in weights.values():
             _require_within_limit(weight.shape, "the weights' shape")
         shapes = [self.shape(tensor) for tensor in inputs]
@@ -180,6 +181,7 @@ class GraphBuilder:
             raise ModelError(f"the shape would be {format_shape(shape)}, which holds nothing")
         _require_within_limit(shape, "the shape")
         self._tensors[name] = Tensor(shape)
+        self._taken.add(name)
 
 
 def _require_within_limit(shape: Shape, what: str) -> None:

@@ -4,12 +4,12 @@ None of it is for other programs: any release may change it. The harness imports
 """
 
 from netlap_engine import affinity, cache
-from netlap_engine.backends import DEVICES, PRECISIONS, is_gpu, why_no_cpu_kernels
+from netlap_engine.backends import DEVICES, PRECISIONS, TOLERANCES, is_gpu, why_no_cpu_kernels
 from netlap_engine.backends.vulkan.gpu import choose as choose_gpu
 from netlap_engine.cpulist import format_cpus, parse_cpus
 from netlap_engine.errors import nearest, nearest_device
 from netlap_engine.formats import check_destination
-from netlap_engine.formats.new_files import new_files, refuse_existing
+from netlap_engine.formats.new_files import new_files, require_folder
 from netlap_engine.graph import Node, format_shape
 from netlap_engine.passes import simplify
 from netlap_engine.passes.quantize import is_quantized
@@ -22,6 +22,7 @@ from netlap_engine.topology.machine import parse_mask
 __all__ = [
     "DEVICES",
     "PRECISIONS",
+    "TOLERANCES",
     "Node",
     "Topology",
     "affinity",
@@ -42,7 +43,7 @@ __all__ = [
     "parse_mask",
     "read_throttled_periods",
     "read_topology",
-    "refuse_existing",
+    "require_folder",
     "simplify",
     "why_no_cpu_kernels",
 ]

@@ -101,6 +101,16 @@ def test_wrong_arguments_are_named(net, options, error, message):
         net.compile(**options)
 
 
+@pytest.mark.filterwarnings("error::netlap_engine.NetlapWarning")  # calibrating would warn
+@pytest.mark.parametrize(
+    ("name", "message"), [("b.param", r"b\.bin already exists"), ("no/b.onnx", "no folder")]
+)
+def test_a_bad_destination_is_refused_before_calibrating(net, tmp_path, name, message):
+    (tmp_path / "b.bin").touch()
+    with pytest.raises(UsageError, match=message):
+        net.save(tmp_path / name, precision="int8")
+
+
 def test_a_closed_runner_says_so(net):
     runner = net.compile()
     runner.close()

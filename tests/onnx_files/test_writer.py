@@ -167,7 +167,7 @@ def test_a_weight_beyond_fp16_is_refused_and_leaves_no_file(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "precision", "message"),
-    [("a.pb", "fp32", "must end in"), ("a.onnx", "int4", "int4"), ("no/a.onnx", "fp32", "No such file")],
+    [("a.pb", "fp32", "must end in"), ("a.onnx", "int4", "int4"), ("no/a.onnx", "fp32", "no folder")],
 )
 def test_a_wrong_destination_or_precision_is_named(name, precision, message, tmp_path):
     with pytest.raises(UsageError, match=message):

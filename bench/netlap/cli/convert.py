@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -41,27 +40,15 @@ def convert(
 ) -> None:
     """Write a model as ONNX or ncnn files that the stock runtimes load."""
     from netlap.text import user_path
+    from netlap_engine.internal import check_destination
 
-    written = new_model_files(user_path(out))
+    written = check_destination(user_path(out))
     found, network, shapes = open_model(model, weights, fork, size)
     known = network.graph(input_shapes=shapes).tensors  # an ONNX tensor's name may hold a comma
     ends = [name for text in outputs or () for name in ([text] if text in known else text.split(","))]
     network.save(written[0], input_shapes=shapes, outputs=ends or None, precision=precision)
     warn_if_synthetic(found, network)
     print(*map(plain, written), sep="\n")
-
-
-def new_model_files(path: Path) -> list[Path]:
-    """What `Network.save` will write, or its error before any calibration."""
-    from netlap.out_files import require_folder
-    from netlap_engine.internal import check_destination, refuse_existing
-
-    check_destination(path, "fp32")
-    require_folder(path)
-    if path.suffix.lower() != ".param":
-        return [path]
-    refuse_existing(weights := path.with_suffix(".bin"))
-    return [path, weights]
 
 
 def warn_if_synthetic(model: Model, network: Network) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from netlap.cli.console import plain, print_table, say, warn
-from netlap.cli.convert import OutArgument, new_model_files, warn_if_synthetic
+from netlap.cli.convert import OutArgument, warn_if_synthetic
 from netlap.cli.options import (
     BgrOption,
     FitOption,
@@ -56,8 +56,9 @@ def quantize(
     import netlap_engine
     from netlap.text import user_path
     from netlap.vision import calibration, pictures, preparation, tasks
+    from netlap_engine.internal import check_destination
 
-    written = new_model_files(user_path(out))
+    written = check_destination(user_path(out))
     found, network, shapes = open_model(model, weights, fork, size)
     graph = network.graph(input_shapes=shapes)
     shape = tasks.picture_input(graph)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from netlap.cli.console import plain, print_table, say, warn
 from netlap.results.records import OK, Cell
-from netlap.results.summary import Result, fastest
+from netlap.results.summary import NEGATIVE_SCALING, Result, fastest
 from netlap.text import counted, error_figure
 from netlap_engine.internal import is_gpu
 
@@ -100,7 +100,7 @@ def _context(best: Result, group: Sequence[Result]) -> str:
             result for result in alike if (result.cell.threads or 0) > (best_cpu.cell.threads or 0)
         )
         crowded = more is not None and any(advice.kind in ("load", "steal") for advice in more.warnings)
-        if more is not None and not crowded and _speed(best_cpu, more) > 1.05:
+        if more is not None and not crowded and _speed(best_cpu, more) > NEGATIVE_SCALING:
             remarks.append(f"{more.cell.threads} threads are slower than {best_cpu.cell.threads}")
         if best_gpu is not None:
             name = f"{best_gpu.cell.device}{' (software)' * best_gpu.deciding.effective.software}"

@@ -9,8 +9,8 @@ import numpy as np
 
 from netlap.measure.expected import Array, Expected, Output, sample
 from netlap.results.records import Check
+from netlap_engine.internal import TOLERANCES
 
-TOLERANCES = {"fp32": 1e-4, "fp16": 3e-2, "bf16": 1e-1}
 # docs/method.md has the measurements behind these.
 LEAST_COSINE = 0.98  # with fp32, for a peer's own int8
 _BOX_TOLERANCE = 1e-1  # in its place for detections, whose cosine is near 1 whatever they are

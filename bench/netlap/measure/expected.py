@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from netlap.models import detection_inputs
 from netlap_engine import Graph
 
 Array = NDArray[np.float32]
@@ -42,7 +43,7 @@ class Expected:
     def of(cls, graph: Graph, tensors: Mapping[str, Array]) -> Expected:
         """`tensors` holds the graph's outputs and those that `softmax_inputs` names."""
         before = softmax_inputs(graph)
-        detections = {node.name for node in graph.nodes if node.op.type.endswith("Detection")}
+        detections = detection_inputs(graph)
         outputs = []
         for name in graph.outputs:
             if name in detections:

@@ -81,8 +81,9 @@ def at_shapes(
         workload = Workload(model.path, model.weights, fork, seed, inputs, data_files, is_quantized(graph))
         sized = replace(facts, parameters=sum(c.parameters for c in costs), flops=sum(c.flops for c in costs))
         signature = (*text_digest[:4], *_signature(graph, seed))
-        largest, heads = _activation_bytes(graph), _before_detection(graph)
-        subjects.append(Subject(model.name, workload, sized, largest, signature, heads))
+        largest, heads = _activation_bytes(graph), models.before_detection(graph)
+        ending = None if heads == graph.outputs else heads
+        subjects.append(Subject(model.name, workload, sized, largest, signature, ending))
     return subjects
 
 
@@ -123,12 +124,6 @@ def _external_data(path: Path) -> tuple[Path, ...]:
     external = (tensor for tensor in tensors if tensor.data_location == onnx.TensorProto.EXTERNAL)
     names = {entry.value for tensor in external for entry in tensor.external_data if entry.key == "location"}
     return tuple(path.parent / name for name in sorted(names))
-
-
-def _before_detection(graph: Graph) -> tuple[str, ...] | None:
-    reads = {node.name: node.inputs for node in graph.nodes if node.op.type.endswith("Detection")}
-    outputs = tuple(dict.fromkeys(name for output in graph.outputs for name in reads.get(output, [output])))
-    return None if outputs == graph.outputs else outputs
 
 
 def _activation_bytes(graph: Graph) -> int:

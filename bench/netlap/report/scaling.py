@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from netlap.report.comparison import Entry, Slot, by_time
 from netlap.report.words import natural_order, printable
-
-NEGATIVE_SCALING = 1.05  # more threads must take this much longer before it is called so
+from netlap.results.summary import NEGATIVE_SCALING
 
 
 class Slowdown(NamedTuple):

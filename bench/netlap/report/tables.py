@@ -7,6 +7,7 @@ from netlap.report import scaling
 from netlap.report.comparison import Comparison, Entry, Ranking, Slot
 from netlap.report.devices import Device
 from netlap.report.words import factor, listed, number, printable
+from netlap.results.summary import NEGATIVE_SCALING
 from netlap.text import counted, error_figure
 
 _FEW_DEVICES = 8  # so many columns fit a screen
@@ -83,9 +84,7 @@ def negative_scaling(comparison: Comparison) -> Table:
         for each in sorted(found, key=lambda each: -each.ratio)
     ]
     header = _header("network", "device", "more threads", "ms", "fewer threads", "ms", "slower by")
-    caption = (
-        f"Settings that take over {scaling.NEGATIVE_SCALING - 1:.0%} longer than one with fewer threads."
-    )
+    caption = f"Settings that take over {NEGATIVE_SCALING - 1:.0%} longer than one with fewer threads."
     return Table("negative", "Negative scaling", caption, header, rows, (3, 5, 6))
 
 

@@ -13,6 +13,7 @@ from netlap.results.reader import Records
 from netlap.results.records import ABANDONED, OK, Advice, Cell, Effective, Profile, Round, Session, Totals
 
 NOISY_ROUNDS = 0.10  # the slowest round's median over the fastest's, less one
+NEGATIVE_SCALING = 1.05  # more threads must take this much longer before it is called so
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from netlap.measure.checking import TOLERANCES as FLOAT_TOLERANCES
 from netlap.measure.engines.own import without_timing_warning
 from netlap.measure.expected import Array, softmax_inputs
 from netlap.models import Shapes, describe_shapes
 from netlap.verify import pairing
 from netlap_engine import Graph, Network, Settings, UsageError
+from netlap_engine.internal import TOLERANCES as FLOAT_TOLERANCES
 from netlap_engine.internal import Node, is_quantized, make_input
 
 TOLERANCES = {**FLOAT_TOLERANCES, "int8": 2e-1}  # correct kernels reach 0.08 in EfficientNet

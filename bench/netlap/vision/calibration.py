@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from netlap.models import Shapes
+from netlap.models import Shapes, before_detection
 from netlap.vision.preparation import Array
 from netlap_engine import Graph, Network
 
@@ -48,14 +48,9 @@ def losses(original: Network, shapes: Shapes, written: Network, inputs: Iterable
 
 def _counterparts(graph: Graph, copy: Graph) -> dict[str, str]:
     """The outputs, which a writer may rename and reorder, but a detection layer's inputs for its boxes."""
-    ours, theirs = _compared(graph), _compared(copy)
+    ours, theirs = before_detection(graph), before_detection(copy)
     renamed = iter([name for name in theirs if name not in ours])
     return {name: name if name in theirs else next(renamed) for name in ours}
-
-
-def _compared(graph: Graph) -> list[str]:
-    boxes = {node.name: node.inputs for node in graph.nodes if node.op.type.endswith("Detection")}
-    return list(dict.fromkeys(each for name in graph.outputs for each in boxes.get(name, (name,))))
 
 
 def _cosine_and_error(got: Array, expected: Array) -> tuple[float, float]:

@@ -14,6 +14,8 @@ from netlap_engine.graph import Graph, Node
 
 DEVICES = ("cpu", "reference", "vulkan")
 PRECISIONS = ("fp32", "fp16", "bf16", "int8")
+# The largest error of a right output, over the reference's largest value; docs/method.md has the reasons.
+TOLERANCES = {"fp32": 1e-4, "fp16": 3e-2, "bf16": 1e-1}
 
 
 def build_program(graph: Graph, request: Request) -> Program:

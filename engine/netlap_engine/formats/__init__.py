@@ -7,7 +7,7 @@ from netlap_engine.formats import onnx
 from netlap_engine.formats.darknet.reader import DarknetSource
 from netlap_engine.formats.ncnn.reader import NcnnSource
 from netlap_engine.formats.ncnn.writing.writer import write as write_ncnn
-from netlap_engine.formats.new_files import refuse_existing
+from netlap_engine.formats.new_files import refuse_existing, require_folder
 from netlap_engine.formats.source import Source
 from netlap_engine.graph import Graph
 
@@ -33,13 +33,17 @@ def open_model(model: Path | bytes, weights: Path | bytes | None, fork: str | No
     raise ModelError(f"{model}: unknown kind of model; expected .cfg, .param, .param.bin or .onnx")
 
 
-def check_destination(path: Path, precision: str) -> None:
-    """Raise now what would otherwise come only after a long calibration."""
+def check_destination(path: Path, precision: str = "fp32") -> list[Path]:
+    """The files that saving always writes. Raises now what would otherwise come after a long calibration."""
     if precision not in SAVED_PRECISIONS:
         raise UsageError(f"cannot save weights as {precision!r}{nearest(precision, SAVED_PRECISIONS)}")
     if path.suffix.lower() not in _WRITERS:
         raise UsageError(f"{path}: unknown kind of model; the name must end in .param or .onnx")
-    refuse_existing(path)
+    require_folder(path)
+    paths = [path, path.with_suffix(".bin")] if path.suffix.lower() == ".param" else [path]
+    for each in paths:
+        refuse_existing(each)
+    return paths
 
 
 def save_model(graph: Graph, path: Path, precision: str) -> None:

@@ -10,6 +10,11 @@ from typing import BinaryIO
 from netlap_engine.errors import UsageError
 
 
+def require_folder(path: Path) -> None:
+    if not os.path.isdir(path.parent):  # noqa: PTH112 - Path's own raises on a name that is too long
+        raise UsageError(f"cannot write {path}: there is no folder {path.parent}")
+
+
 def refuse_existing(path: Path) -> None:
     if os.path.lexists(path):
         raise UsageError(f"{path} already exists; remove it or choose another name")

@@ -7,15 +7,13 @@ import sys
 import numpy as np
 
 from netlap_engine import ops, synthetic
-from netlap_engine.backends import build_program
+from netlap_engine.backends import TOLERANCES, build_program
 from netlap_engine.backends.base import Request
 from netlap_engine.backends.vulkan.survey import ANSWER_MARK
 from netlap_engine.errors import DeviceError, NetlapError
 from netlap_engine.graph import Graph, GraphBuilder
 from netlap_engine.runner import Runner
 from netlap_engine.weights import Array, Unset
-
-_TOLERANCES = {"fp32": 1e-4, "fp16": 3e-2}
 
 
 def list_gpus() -> list[dict[str, object]]:
@@ -31,9 +29,9 @@ def list_gpus() -> list[dict[str, object]]:
 def try_device(device: str) -> None:
     graph = _small_network()
     expected = _result(graph, Request("reference"))
-    for precision, tolerance in _TOLERANCES.items():
+    for precision in ("fp32", "fp16"):
         error = np.abs(_result(graph, Request(device, precision)) - expected).max() / np.abs(expected).max()
-        if not error <= tolerance:
+        if not error <= TOLERANCES[precision]:
             raise DeviceError(
                 f"a small computation in {precision} came out wrong (relative error {error:.2g}). "
                 "Update the GPU's driver, and do not trust its results until then"

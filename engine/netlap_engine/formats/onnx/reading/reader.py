@@ -18,8 +18,8 @@ from netlap_engine.formats.onnx.reading.registry import NEEDED_INPUTS, Operator
 from netlap_engine.formats.onnx.reading.support import choose_operators
 from netlap_engine.formats.onnx.reading.tensors import Known
 from netlap_engine.formats.source import blame
-from netlap_engine.graph import Graph, GraphBuilder, Op, format_shape
-from netlap_engine.weights import Array, Shape, Weight
+from netlap_engine.graph import Graph, GraphBuilder, format_shape
+from netlap_engine.weights import Array, Shape
 
 
 class OnnxSource:
@@ -63,7 +63,7 @@ class OnnxSource:
     def _build(self, input_shapes: Mapping[str, Shape]) -> Graph:
         model, budget, codes = self._model, Budget(), Codes()
         made = (name for operation in model.operations for name in operation.outputs)
-        graph = _Builder({*model.inputs, *model.initializers, *made})
+        graph = GraphBuilder(reserved={*model.inputs, *model.initializers, *made})
         shapes = tuple(self._shape(name, input_shapes.get(name)) for name in self.inputs)
         values = Values(model.initializers, codes, budget)
         follows_size = set(self.inputs)
@@ -89,23 +89,6 @@ class OnnxSource:
         finished = patterns.recognise(graph.finish(model.outputs, self.metadata))
         warn_of_float_products(finished, model.operations, self._label)
         return finished
-
-
-class _Builder(GraphBuilder):
-    """Any text can name a tensor in the file, so the names it makes up must avoid those."""
-
-    def __init__(self, reserved: set[str]) -> None:
-        super().__init__()
-        self._reserved = reserved
-
-    def add(
-        self, op: Op, *inputs: str, weights: Mapping[str, Weight] | None = None, name: str | None = None
-    ) -> str:
-        if name is None:
-            name = f"{self._layer}#{len(self._nodes)}"
-            while name in self._reserved:
-                name += "'"
-        return super().add(op, *inputs, weights=weights, name=name)
 
 
 def _results(node: Context, operator: Operator) -> Sequence[Value]:
