@@ -1,4 +1,5 @@
 import codecs
+import os
 
 import pytest
 
@@ -207,6 +208,13 @@ def test_nothing_is_overwritten_and_a_log_imported_twice_counts_once(tmp_path, c
     assert (status, "exists" in errors, log.read_text()) == (2, True, HEADER + line("squeezenet"))
     assert [command(capsys, "import", log, "--out", out)[0] for out in (first, second)] == [0, 0]
     assert len(netlap.read_results([first, second])) == 1
+
+
+def test_the_whole_file_is_synced_to_the_disk(attempt, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_size))
+    _, _, out = attempt(HEADER + line("squeezenet"))
+    assert synced == [out.stat().st_size]
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,8 @@ def write_runs(path: Path, runs: Iterable[Run]) -> None:
         raise UsageError(f"{path} exists; name another file, and give both to `netlap report`")
     with new_files(path) as (file,):
         file.writelines(encode(record) for run in runs for record in _records(run))
+        file.flush()
+        os.fsync(file.fileno())  # the logs may be deleted next
 
 
 def _records(run: Run) -> Iterator[Record]:
