@@ -134,14 +134,18 @@ def test_the_arena_does_not_grow_with_depth():
 def test_a_plan_that_would_not_fit_gives_up_winograd_and_says_so(monkeypatch):
     graph = netlap_engine.load(zoo.path("cifar"), seed=77).graph()
     x = signed_inputs(graph)
+    with compile_graph(graph, threads=1) as runner:  # its size follows from this CPU's vectors and caches
+        free = runner.settings.details
+    limit = ((free["weight_bytes"] + free["arena_bytes"]) >> 20) - 1
+    assert not free["low_memory"]
     monkeypatch.setenv("NETLAP_MEMORY_MIB", "20")
     with pytest.raises(MemoryError, match=r"at least 3\d MiB, and 20 MiB are available"):
         compile_graph(graph, threads=1)
-    monkeypatch.setenv("NETLAP_MEMORY_MIB", "45")
+    monkeypatch.setenv("NETLAP_MEMORY_MIB", str(limit))
     with compile_graph(graph, threads=1) as runner:
         details = runner.settings.details
         assert details["low_memory"] and "low-memory" in runner.settings.description
-        assert details["weight_bytes"] + details["arena_bytes"] <= 45 << 20
+        assert details["weight_bytes"] + details["arena_bytes"] <= limit << 20
         assert_close(runner.run(x)["layer_16"], reference_outputs(graph, x)["layer_16"])
         with compile_graph(graph, threads=1) as second:  # sharing weights does not stretch the limit
             assert second.settings.details == details
