@@ -154,6 +154,7 @@ TABLE = [
         "\tPi 4\tPC\ndarknet19\t\x1b[1m\uff11.2345 s\x1b[0m\tN/A\nvgg16\tout of memory\t20ms",
         "# Times\n\n| Net | Pi 4 | **PC** |\n|:--|--:|--:|\n| `darknet19` | 1234.5 | |\n"
         "| vgg-16 | Out of memory | 20 |\n\nEnd",
+        "Model,Pi 4\uff08s\uff09,PC \u3010ms\u3011\ndarknet19,1.2345,\nvgg-16,OOM,20\n",
         "Device,darknet19,vgg-16\nPi 4,1234.5,Out of memory\nPC,,20\n",
         "Model,Params (M),Pi 4,PC\ndarknet19,20.8,1234.5,\nvgg-16,138,Out of memory,20\n",
     ],

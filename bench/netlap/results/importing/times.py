@@ -9,7 +9,8 @@ from netlap_engine import UsageError
 
 _UNIT = r"ms|msecs?|milliseconds?|s|secs?|seconds?|[uµμ]s|fps"
 _QUANTITY = re.compile(rf"[~≈]? ?(\.?\d[\d., '\u2019]{{0,30}}?)(e[-+]?\d\d?)? ?({_UNIT})?", re.IGNORECASE)
-_HEADING_UNIT = re.compile(rf" ?(?:[(\[]({_UNIT})[)\]]|(?:,| in|_| |^)(ms|fps)$)", re.IGNORECASE)
+_OPENING, _CLOSING = r"[(\[\uff08\u3010]", r"[)\]\uff09\u3011]"  # also as a Chinese keyboard types them
+_HEADING_UNIT = re.compile(rf" ?(?:{_OPENING}({_UNIT}){_CLOSING}|(?:,| in|_| |^)(ms|fps)$)", re.IGNORECASE)
 _MEANT_AS_TIME = re.compile(r"^[-+~≈<>=(]* ?\.?\d|\d[.,]\d|\d ?ms\b|^(ok|inf|infinity)$", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _OTHER_MARK = {".": ",", ",": "."}
