@@ -109,6 +109,18 @@ def test_warm_up(milliseconds, warmup, count):
     )
 
 
+def test_warm_up_goes_on_while_runs_get_faster():
+    """As ncnn's do with Winograd on an H100, where this is 30, 24 and 20 ms in the first three turns."""
+    timer = Clock(12 + 22 * 0.95**run for run in itertools.count()).timer()
+    timer.warm_up(Method())
+    assert max(timer.measure(Method(loops=5)).samples_ms) < 1.1 * 12
+
+
+def test_warm_up_ends_even_if_runs_never_stop_getting_faster():
+    timer = Clock(0.998**run for run in itertools.count()).timer()
+    assert len(timer.warm_up(Method()).samples_ms) == 1500
+
+
 def kinds(samples, pace=None, **method):
     record = Round("s", cell(pace=pace), 0, "ok", samples_ms=tuple(samples), check=Check("right"))
     return [each.kind for each in advice.about_round(record, Method(**method))]

@@ -57,7 +57,7 @@ def run(
     seconds: Annotated[Text, _value("S", "Time each round for this long. Default: 1.")] = None,
     until: Annotated[Text, _value("X%", "Time until the median is known within this.")] = None,
     soak: Annotated[Text, _value("S", "Run for this long, and show burst against sustained speed.")] = None,
-    warmup: Annotated[Text, _value("N", "Untimed runs after the first. Default: 0.2 s of them.")] = None,
+    warmup: Annotated[Text, _value("N", "Untimed runs after the first. Default: until they settle.")] = None,
     cool: Annotated[Text, _value("S", "Pause before each round's warm-up; with --cool-to, at most.")] = None,
     cool_to: Annotated[Text, _value("CELSIUS", "Pause until the device is this cool.")] = None,
     cold: Annotated[bool, _flag("--cold", "Load without the page cache and the code cache.")] = False,

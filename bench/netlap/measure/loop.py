@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from statistics import median
 from typing import Any
 
 from netlap.results.statistics import median_uncertainty
@@ -15,8 +16,11 @@ DEFAULT_UNTIL_SECONDS = 30.0
 _DEFAULT_MOST_LOOPS = 1000
 _FEWEST_LOOPS = 3
 _FEWEST_FOR_AN_INTERVAL = 10
+# Warm-up goes in turns, each of this time or this many runs.
 _WARMUP_SECONDS = 0.2
 _MOST_WARMUP_LOOPS = 100
+_MOST_WARMUP_TURNS = 15
+_STILL_FALLING = 0.98  # the later half of a turn's times, over the earlier half
 _STRETCH_NS = 500_000_000  # between two calls of `between`
 
 
@@ -69,9 +73,17 @@ class Timer:
         self.outputs: Any = None  # of the latest run
 
     def warm_up(self, method: Method) -> Series:
+        """By default, for as long as runs get faster: on a GPU, that can go on for over a second."""
         if method.warmup is not None:
             return self._extend(Series(), method.warmup, method.warmup)
-        return self._extend(Series(), 1, _MOST_WARMUP_LOOPS, _WARMUP_SECONDS)
+        series = Series()
+        for _ in range(_MOST_WARMUP_TURNS):
+            turn = self._extend(Series(), 1, _MOST_WARMUP_LOOPS, _WARMUP_SECONDS)
+            series.starts_ns += turn.starts_ns
+            series.samples_ns += turn.samples_ns
+            if not _is_falling(turn.samples_ns):
+                break
+        return series
 
     def measure(self, method: Method) -> Series:
         if method.loops is not None:
@@ -130,3 +142,8 @@ class Timer:
             if left > _STRETCH_NS:
                 self._pause()
         self._due_ns += interval_ns
+
+
+def _is_falling(samples: list[int]) -> bool:
+    half = len(samples) // 2
+    return half >= 2 and median(samples[-half:]) < _STILL_FALLING * median(samples[:half])
