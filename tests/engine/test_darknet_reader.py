@@ -230,3 +230,9 @@ def test_wrong_downloads_are_named(tmp_path, contents, cause):
     (tmp_path / "a.cfg").write_bytes(contents)
     with pytest.raises(ModelError, match=cause):
         netlap_engine.load(tmp_path / "a.cfg")
+
+
+def test_a_size_in_capitals_is_told_from_a_missing_one(tmp_path):
+    (tmp_path / "a.cfg").write_text("[net]\nWidth=4\nheight=4\nchannels=3\n[maxpool]\n")
+    with pytest.raises(ModelError, match="it needs width; keys are in lower case"):
+        netlap_engine.load(tmp_path / "a.cfg")

@@ -78,5 +78,6 @@ def _input_shape(net: cfg.Section) -> Shape:
     if "inputs" in net and not any(key in net for key in keys):
         return (net.positive("inputs", 0), 1, 1)
     if missing := [key for key in keys if key not in net]:
-        raise ModelError(f"it needs {' and '.join(missing)}")
+        capitals = any(key.lower() in missing for key in net.options)
+        raise ModelError(f"it needs {' and '.join(missing)}{'; keys are in lower case' * capitals}")
     return tuple(net.positive(key, 0) for key in keys)
