@@ -128,5 +128,16 @@ def test_without_a_loader_only_the_gpu_is_missing(monkeypatch, tmp_path):
     text, status = outcome("devices")
     assert status == 0 and "no Vulkan loader" in text and "libvulkan1" in text
     text, status = outcome("profile", "tiny.cfg", "--device", "vulkan")
-    assert status == 2 and text.splitlines()[-1].startswith("error: no Vulkan loader")
+    progress, error = text.splitlines()
+    assert (status, progress) == (2, "compiling tiny for vulkan")
+    assert error.startswith("error: no Vulkan loader")
     assert outcome("profile", "tiny.cfg", "--loops", 1)[1] == 0
+
+
+def test_benchdarknets_gpu_argument(gpu, tmp_path):
+    (tmp_path / "tiny.cfg").write_text(TINY)
+    index = gpu.removeprefix("vulkan:")
+    process = start("benchdarknet", 2, 1, 0, index, 0, "param=tiny.cfg", cwd=tmp_path)
+    text = "".join(process.communicate(timeout=120))
+    assert process.returncode == 0, text
+    assert f"gpu_device = {index}" in text and "min =" in text and not vulkan_tools.validation_messages(text)
