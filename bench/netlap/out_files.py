@@ -12,7 +12,7 @@ from netlap_engine.internal import require_folder
 def require_replaceable(path: Path, sources: Iterable[Path] = ()) -> None:
     """Refuse before the work what would fail after it, or cost the user one of the files that it reads."""
     require_folder(path)
-    if os.path.isdir(path):  # noqa: PTH112
+    if os.path.isdir(path):  # noqa: PTH112 - Path's own raises on a name that is too long
         raise UsageError(f"cannot write {path}: it is a folder")
     for source in sources:
         with contextlib.suppress(OSError):

@@ -33,7 +33,7 @@ def caveats(result: Result) -> list[str]:
         found.append(str(limit))
     if effective.software:
         found.append("a software GPU")
-    return found + [_CAVEATS[each.kind] for each in result.warnings if each.kind in _CAVEATS]
+    return found + [_CAVEATS[kind] for kind in result.warning_kinds if kind in _CAVEATS]
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int) -> Iterator[str]:

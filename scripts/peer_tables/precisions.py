@@ -51,8 +51,7 @@ def arithmetic_notes(rows: Sequence[Precisions], ran: Sequence[tuple[str, str | 
         if precision != "fp32" and told:
             kinds = "; ".join(f"{kind} on {count}" for kind, count in told.most_common())
             yield escaped(f"- {engine}'s {precision} ran as: {kinds}")
-    warnings = (advice.kind for row in rows for each in row.values() for advice in each.warnings)
-    if "timing only" in warnings:
+    if any("timing only" in each.warning_kinds for row in rows for each in row.values()):
         yield "- int8 was calibrated on synthetic input, so it is good for timing only"
 
 

@@ -53,8 +53,8 @@ def print_results(results: Sequence[Result]) -> None:
         totals = result.totals
         values = [totals.min_ms, totals.max_ms, totals.avg_ms, result.median_ms]
         values += (result.burst_and_sustained_ms or (None, None)) if soak else ()
-        notes = [advice.kind for advice in result.warnings] if result.status == OK else [result.status]
-        notes += ["emulated"] * bool(result.session.machine.get("emulated"))
+        notes = [*result.warning_kinds] if result.status == OK else [result.status]
+        notes += ["emulated"] * result.emulated
         row += [totals.loops or "-", *map(milliseconds, values), error_figure(result.error) or "-"]
         row += [*[result.arithmetic or "-"] * reduced, ", ".join(notes)]
     times = [f"{name} ms" for name in times]
@@ -89,7 +89,7 @@ def _context(best: Result, group: Sequence[Result]) -> str:
     remarks = []
     if best.cell.precision != "fp32" and best.error is not None:
         remarks.append(f"error {error_figure(best.error)}")
-    remarks += [advice.kind for advice in best.warnings if advice.kind in ("timing only", "partial")]
+    remarks += [kind for kind in best.warning_kinds if kind in ("timing only", "partial")]
     if best_cpu is not None:
         kind = best_cpu.cell.engine, best_cpu.cell.precision
         alike = [result for result in on_cpu if (result.cell.engine, result.cell.precision) == kind]
@@ -99,7 +99,7 @@ def _context(best: Result, group: Sequence[Result]) -> str:
         more = fastest(
             result for result in alike if (result.cell.threads or 0) > (best_cpu.cell.threads or 0)
         )
-        crowded = more is not None and any(advice.kind in ("load", "steal") for advice in more.warnings)
+        crowded = more is not None and not {"load", "steal"}.isdisjoint(more.warning_kinds)
         if more is not None and not crowded and _speed(best_cpu, more) > NEGATIVE_SCALING:
             remarks.append(f"{more.cell.threads} threads are slower than {best_cpu.cell.threads}")
         if best_gpu is not None:

@@ -8,7 +8,7 @@ import numpy as np
 from netlap_engine import ops
 from netlap_engine.formats import lowering
 from netlap_engine.graph import GraphBuilder
-from netlap_engine.ops.checks import image, require, require_weights
+from netlap_engine.ops.checks import image, require, require_groups, require_weights
 from netlap_engine.ops.window import MAX_EXTENT
 from netlap_engine.rounding import ceil_div
 from netlap_engine.weights import Array, Unset, Weight
@@ -34,10 +34,7 @@ def deconvolve(
     """
     channels, *extents = image(graph.shape(x))
     filters, phases = weight.shape[0], math.prod(window.stride)
-    require(
-        groups >= 1 and channels % groups == 0 and filters % groups == 0,
-        f"{groups} groups do not divide {channels} channels and {filters} filters",
-    )
+    require_groups(groups, channels, filters)
     given = {"weight": weight.shape} | ({} if bias is None else {"bias": bias.shape})
     require_weights(given, weight=(filters, channels // groups, *window.kernel), bias=(filters,))
     rows, columns = (_Axis.plan(window, axis, extents[axis], output_padding[axis]) for axis in (0, 1))

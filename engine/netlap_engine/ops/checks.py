@@ -25,6 +25,13 @@ def require_axis(axis: int, shape: Shape) -> None:
     require(0 <= axis < len(shape), f"a tensor of shape {format_shape(shape)} has no axis {axis}")
 
 
+def require_groups(groups: int, channels: int, filters: int) -> None:
+    require(
+        groups >= 1 and channels % groups == 0 and filters % groups == 0,
+        f"{groups} groups do not divide {channels} channels and {filters} filters",
+    )
+
+
 def require_weights(given: Mapping[str, Shape], **wanted: Shape) -> None:
     """Every wanted weight is there with its shape, except that a bias may be absent."""
     for role, shape in wanted.items():

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from netlap_engine.graph import Op
-from netlap_engine.ops.checks import image, require, require_weights
+from netlap_engine.ops.checks import image, require, require_groups, require_weights
 from netlap_engine.ops.window import Window
 from netlap_engine.weights import Array, Shape, Weight
 
@@ -23,10 +23,7 @@ class Conv(Op):
     def infer(self, inputs: Sequence[Shape], weights: Mapping[str, Shape]) -> Shape:
         channels, height, width = image(inputs[0])
         size = self.window.output_size(height, width)
-        require(
-            self.groups >= 1 and channels % self.groups == 0 and self.filters % self.groups == 0,
-            f"{self.groups} groups do not divide {channels} channels and {self.filters} filters",
-        )
+        require_groups(self.groups, channels, self.filters)
         filter_shape = (channels // self.groups, *self.window.kernel)
         require_weights(weights, weight=(self.filters, *filter_shape), bias=(self.filters,))
         return (*inputs[0][:-3], self.filters, *size)

@@ -14,7 +14,7 @@ from netlap_engine.formats.darknet.context import Context
 from netlap_engine.formats.darknet.forks import ALEXEYAB, PJREDDIE
 from netlap_engine.formats.darknet.shortcut import shortcut
 from netlap_engine.graph import Op, format_shape
-from netlap_engine.ops.checks import image
+from netlap_engine.ops.checks import image, require_groups
 from netlap_engine.weights import Weight
 
 _BATCH_NORM = {PJREDDIE: ops.BatchNorm(0.0, root_epsilon=1e-6), ALEXEYAB: ops.BatchNorm(1e-5)}
@@ -57,10 +57,10 @@ def convolutional(layer: Context) -> str:
     section = layer.section
     filters, size, groups = (section.positive(key, 1) for key in ("filters", "size", "groups"))
     channels = layer.image()[0]
-    if channels % groups or filters % groups:
-        raise OptionError(
-            "groups", f"{groups} groups do not divide {channels} channels and {filters} filters"
-        )
+    try:
+        require_groups(groups, channels, filters)
+    except ModelError as error:
+        raise OptionError("groups", str(error)) from None
     dilation = section.positive("dilation", 1) if size > 1 else 1
     pad = dilation * _padding(section, size)
     window = ops.Window((size, size), _strides(layer), (pad, pad, pad, pad), (dilation, dilation))

@@ -64,8 +64,8 @@ def reduce(builder: Builder, op: ops.Reduce, operand: Value, step: Step) -> Valu
     kept = [axis for axis in range(len(operand.shape)) if axis not in op.axes]
     count = math.prod(step.shape)
     matrix = operand.moved(lambda addresses: addresses.transpose(*kept, *sorted(op.axes)).reshape(count, -1))
-    by_rows, by_lanes = (copies.in_place(builder, matrix, axis) for axis in (0, 1))
-    if not by_rows and (by_lanes or count < builder.vector):
+    lies_by_rows = copies.in_place(builder, matrix, 0)
+    if not lies_by_rows and (count < builder.vector or copies.in_place(builder, matrix, 1)):
         source = copies.stored(builder, matrix, 1)
         result = _along_lanes(builder, op.kind, source, builder.new_view((count, 1), 1), step)
     else:
