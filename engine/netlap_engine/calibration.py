@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from netlap_engine import cache, ops, passes, synthetic
-from netlap_engine.backends.base import Request
+from netlap_engine.backends.base import BuildOptions
 from netlap_engine.backends.reference import ReferenceProgram
 from netlap_engine.errors import ModelError, UnsupportedError, UsageError
 from netlap_engine.formats.custom import Custom
@@ -113,7 +113,7 @@ def _digest(graph: Graph, inputs: Mapping[str, Array]) -> str:
 
 def _ranges(graph: Graph, names: Collection[str], samples: Samples, percentile: float) -> dict[str, float]:
     seen = {name: Magnitudes(name, percentile) for name in names}
-    program = ReferenceProgram(replace(graph, outputs=_last_needed(graph, names)), Request("reference"))
+    program = ReferenceProgram(replace(graph, outputs=_last_needed(graph, names)), BuildOptions("reference"))
     count = 0
     for inputs in samples:
         count += 1

@@ -13,7 +13,7 @@ from typing import Any
 
 from netlap_engine import formats, synthetic
 from netlap_engine.backends import build_in_background, build_program, is_gpu
-from netlap_engine.backends.base import Program, Progress, Request
+from netlap_engine.backends.base import BuildOptions, Program, Progress
 from netlap_engine.backends.layerwise import Callback, LayerwiseProgram
 from netlap_engine.calibration import calibrated, calibrated_for_timing, lacks_scales, with_synthetic_scales
 from netlap_engine.errors import NetlapWarning, UnsupportedError, UsageError, nearest
@@ -93,7 +93,7 @@ class Network:
         whole = self.graph(input_shapes=input_shapes)
         pinned = None if cpus is None else _integers(cpus, "cpus")
         precision = _precision_for(whole, precision)
-        request = Request(device, precision, threads, pinned, _progress_of(tune))
+        options = BuildOptions(device, precision, threads, pinned, _progress_of(tune))
         if precision == "int8" and is_gpu(device):
             raise UnsupportedError("Vulkan has no int8 kernels; ask for fp16 or fp32, or for the CPU")
         for_timing = precision == "int8" and (lacks_scales(whole) or not is_quantized(whole))
@@ -101,14 +101,14 @@ class Network:
         graph = self._in_precision(whole, outputs, precision)
         calibration_ms = round(1e3 * (time.perf_counter() - began), 1)
 
-        def build(request: Request) -> Program:
+        def build(options: BuildOptions) -> Program:
             if before_layer is None and after_layer is None:
-                return build_program(graph, request)
+                return build_program(graph, options)
             return LayerwiseProgram(
-                graph, lambda part: build_program(part, request), before_layer, after_layer
+                graph, lambda part: build_program(part, options), before_layer, after_layer
             )
 
-        program = build_in_background(request, build) if background else build(request)
+        program = build_in_background(options, build) if background else build(options)
         if for_timing:
             details = {
                 **program.settings.details,

@@ -6,7 +6,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from netlap_engine import UnsupportedError
-from netlap_engine.backends.base import Request
+from netlap_engine.backends.base import BuildOptions
 from netlap_engine.backends.cpu import isa, program
 from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
 from netlap_engine.backends.cpu.lowering.costs import best_tile
@@ -33,7 +33,9 @@ def choice(monkeypatch, tmp_path):
     def choice(board, cpus, precision):
         topology = read_topology(boards.build(tmp_path, board))
         with pytest.raises(Chosen) as chosen:
-            program.CpuProgram(None, Request(precision=precision, cpus=cpus, common={"topology": topology}))
+            program.CpuProgram(
+                None, BuildOptions(precision=precision, cpus=cpus, common={"topology": topology})
+            )
         return chosen.value.args[0]
 
     monkeypatch.delenv("NETLAP_ISA", raising=False)

@@ -9,7 +9,7 @@ from PIL import Image
 
 from netlap.vision import pictures
 from netlap.vision.labels import read_labels
-from netlap.vision.preparation import Preparation, prepare
+from netlap.vision.preparation import Preprocessing, prepare
 from netlap_engine import NetlapWarning, UsageError
 from tests.bench import harness
 
@@ -128,7 +128,9 @@ def test_a_place_in_the_input_maps_back_to_the_picture(size, fit, sampling):
     picture, (x, y) = Image.new("L", size), (size[0] // 2, size[1] // 2)
     corners = x - 40, y - 10, x + 20, y + 50
     picture.paste(255, corners)
-    prepared = prepare(picture.convert("RGB"), (1, 3, 96, 128), Preparation(fit, sampling=sampling, border=0))
+    prepared = prepare(
+        picture.convert("RGB"), (1, 3, 96, 128), Preprocessing(fit, sampling=sampling, border=0)
+    )
     rows, columns = np.nonzero(prepared.tensor[0, 0] > 0.5)
     seen = np.array(
         [[columns.min() / 128, rows.min() / 96, (columns.max() + 1) / 128, (rows.max() + 1) / 96]]
@@ -137,7 +139,7 @@ def test_a_place_in_the_input_maps_back_to_the_picture(size, fit, sampling):
 
 
 def test_inputs_that_are_grey_or_have_their_channels_last():
-    picture, how = Image.new("RGB", (9, 7), (255, 0, 51)), Preparation("stretch")
+    picture, how = Image.new("RGB", (9, 7), (255, 0, 51)), Preprocessing("stretch")
     np.testing.assert_allclose(prepare(picture, (1, 5, 6, 3), how).tensor[0, 2, 2], [1, 0, 0.2], atol=1e-6)
     np.testing.assert_allclose(prepare(picture, (1, 5, 6), how).tensor, 82 / 255, atol=1e-6)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from netlap_engine import ops, synthetic
 from netlap_engine.backends import build_program
-from netlap_engine.backends.base import Request
+from netlap_engine.backends.base import BuildOptions
 from netlap_engine.graph import GraphBuilder
 from netlap_engine.runner import Runner
 from netlap_engine.weights import Unset
@@ -35,7 +35,7 @@ class Sketch(GraphBuilder):
 
 
 def compile_graph(graph, device="cpu", **request):
-    return Runner(graph, build_program(graph, Request(device, **request)))
+    return Runner(graph, build_program(graph, BuildOptions(device, **request)))
 
 
 def signed_inputs(graph, seed=0):

@@ -5,7 +5,7 @@ import struct
 import numpy as np
 
 import netlap_engine
-from netlap_engine.backends.base import Request
+from netlap_engine.backends.base import BuildOptions
 from netlap_engine.backends.cpu import compiler
 from netlap_engine.backends.cpu.program import CpuProgram
 from netlap_engine.formats.darknet.activations import POINTWISE
@@ -78,7 +78,7 @@ def run_between_guards(graph, precision="fp32"):
             assert runner.run(inputs).keys() == expected.keys()
         return
     memory = GuardedMemory()
-    program = CpuProgram(graph, Request(precision=precision, threads=1), memory)
+    program = CpuProgram(graph, BuildOptions(precision=precision, threads=1), memory)
     try:
         got = program.run({name: memory.holding(values) for name, values in inputs.items()})
     finally:

@@ -278,11 +278,11 @@ def test_exiting_with_runners_open_is_clean_even_after_a_fork(gpu):
 import os, sys
 from netlap_engine import UsageError
 from netlap_engine.backends import build_program
-from netlap_engine.backends.base import Request
+from netlap_engine.backends.base import BuildOptions
 from netlap_engine.backends.vulkan.probe import _small_network
 from netlap_engine.runner import Runner
 graph = _small_network()
-runners = [Runner(graph, build_program(graph, Request({gpu!r}))) for _ in range(2)]
+runners = [Runner(graph, build_program(graph, BuildOptions({gpu!r}))) for _ in range(2)]
 runners.append(runners)
 if not os.fork():
     try:

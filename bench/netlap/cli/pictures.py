@@ -23,7 +23,7 @@ from netlap.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from netlap.vision.preparation import Array, Preparation
+    from netlap.vision.preparation import Array, Preprocessing
     from netlap.zoo import Model
     from netlap_engine import Runner
 
@@ -123,7 +123,7 @@ def detect(
         pictures.write_with_boxes(original, boxes, out, out_format)
 
 
-def _announce(model: Model, weights: object, how: Preparation) -> None:
+def _announce(model: Model, weights: object, how: Preprocessing) -> None:
     if weights == "synthetic":
         warn(f"{model.name} has no weights file, so its answers mean nothing; give --weights")
     say(f"input: {how.describe()}")

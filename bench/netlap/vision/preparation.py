@@ -19,7 +19,7 @@ _IMAGENET_SCALE = (1 / 58.395, 1 / 57.12, 1 / 57.375)
 
 
 @dataclass(frozen=True)
-class Preparation:
+class Preprocessing:
     """The input is (pixel - mean) * scale, for pixels in 0..255 and channels in the network's order."""
 
     fit: str
@@ -36,19 +36,19 @@ class Preparation:
         return f"--fit {self.fit} --mean {mean} --scale {scale}{' --bgr' * self.bgr}"
 
 
-def usual(metadata: Mapping[str, object], task: str, decoder: str | None = None) -> Preparation:
+def usual(metadata: Mapping[str, object], task: str, decoder: str | None = None) -> Preprocessing:
     """What the program that such a model comes from does, as far as the file tells."""
     if metadata["format"] == "darknet":
         otherwise = "crop" if task == "classify" else "stretch"
-        return Preparation("letterbox" if metadata["letterbox"] else otherwise, sampling="corners")
+        return Preprocessing("letterbox" if metadata["letterbox"] else otherwise, sampling="corners")
     if task == "classify":
-        return Preparation("crop", _IMAGENET_MEAN, _IMAGENET_SCALE, sampling="smooth", crop_share=0.875)
-    return Preparation("letterbox", border=114) if decoder else Preparation("stretch")
+        return Preprocessing("crop", _IMAGENET_MEAN, _IMAGENET_SCALE, sampling="smooth", crop_share=0.875)
+    return Preprocessing("letterbox", border=114) if decoder else Preprocessing("stretch")
 
 
 def adjusted(
-    usual: Preparation, fit: str | None, mean: str | None, scale: str | None, bgr: bool
-) -> Preparation:
+    usual: Preprocessing, fit: str | None, mean: str | None, scale: str | None, bgr: bool
+) -> Preprocessing:
     """With the user's flags. A mean without a scale, or the reverse, leaves the other step out."""
     if fit is not None and fit not in FITS:
         raise UsageError(f"unknown --fit {fit!r}; choose from {', '.join(FITS)}")
@@ -81,7 +81,7 @@ class Prepared:
         return np.asarray(corners * np.tile(self.extent, 2) + np.tile(self.origin, 2), np.float64)
 
 
-def prepare(picture: Image.Image, shape: tuple[int, ...], how: Preparation) -> Prepared:
+def prepare(picture: Image.Image, shape: tuple[int, ...], how: Preprocessing) -> Prepared:
     if len(shape) < 3 or math.prod(shape[:-3]) > 1 or not {shape[-3], shape[-1]} & {1, 3}:
         raise UsageError(f"the network's input is {format_shape(shape)}, which is not one picture")
     channels_last = shape[-3] not in (1, 3)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from netlap_engine import ops
-from netlap_engine.backends.base import Program, Progress, Request
+from netlap_engine.backends.base import BuildOptions, Program, Progress
 from netlap_engine.backends.reference import ReferenceProgram
 from netlap_engine.backends.split import build_split
 from netlap_engine.errors import NetlapWarning, UnsupportedError, UsageError, nearest, nearest_device
@@ -18,33 +18,33 @@ PRECISIONS = ("fp32", "fp16", "bf16", "int8")
 TOLERANCES = {"fp32": 1e-4, "fp16": 3e-2, "bf16": 1e-1}
 
 
-def build_program(graph: Graph, request: Request) -> Program:
-    _require_known(request.precision)
-    if request.tune and not is_gpu(request.device):
-        raise UsageError(f"tuning needs a Vulkan device, not {request.device!r}")
-    if request.device == "reference":
-        return ReferenceProgram(graph, request)
-    if request.device == "cpu":
-        return _build_for_cpu(graph, request)
-    if is_gpu(request.device):
-        return _build_for_vulkan(graph, request)
-    raise UsageError(f"unknown device {request.device!r}{nearest_device(request.device, DEVICES)}")
+def build_program(graph: Graph, options: BuildOptions) -> Program:
+    _require_known(options.precision)
+    if options.tune and not is_gpu(options.device):
+        raise UsageError(f"tuning needs a Vulkan device, not {options.device!r}")
+    if options.device == "reference":
+        return ReferenceProgram(graph, options)
+    if options.device == "cpu":
+        return _build_for_cpu(graph, options)
+    if is_gpu(options.device):
+        return _build_for_vulkan(graph, options)
+    raise UsageError(f"unknown device {options.device!r}{nearest_device(options.device, DEVICES)}")
 
 
-def build_in_background(request: Request, build: Callable[[Request], Program]) -> Program:
+def build_in_background(options: BuildOptions, build: Callable[[BuildOptions], Program]) -> Program:
     """The CPU serves until `build` has made the GPU's program."""
     from netlap_engine.backends.standby import StandbyProgram
 
     def build_unless_closed(end_if_closed: Progress) -> Program:
-        if (show := request.tune) is None:
-            return build(request)
-        return build(replace(request, tune=lambda *count: (end_if_closed(*count), show(*count))))
+        if (show := options.tune) is None:
+            return build(options)
+        return build(replace(options, tune=lambda *count: (end_if_closed(*count), show(*count))))
 
-    if not is_gpu(request.device):
-        raise UsageError(f"background=True needs a Vulkan device, not {request.device!r}")
-    _require_known(request.precision)
-    interim = build(Request("cpu", "fp32", request.threads, request.cpus))
-    reason = f"everything runs on the CPU until {request.device} is ready"
+    if not is_gpu(options.device):
+        raise UsageError(f"background=True needs a Vulkan device, not {options.device!r}")
+    _require_known(options.precision)
+    interim = build(BuildOptions("cpu", "fp32", options.threads, options.cpus))
+    reason = f"everything runs on the CPU until {options.device} is ready"
     return StandbyProgram(interim, build_unless_closed, reason)
 
 
@@ -68,19 +68,19 @@ def why_no_cpu_kernels() -> str | None:
     return None
 
 
-def _build_for_cpu(graph: Graph, request: Request) -> Program:
+def _build_for_cpu(graph: Graph, options: BuildOptions) -> Program:
     if reason := why_no_cpu_kernels():
-        if request.precision in ("fp16", "bf16"):
-            raise UnsupportedError(f"{reason}, and it has no {request.precision}")
+        if options.precision in ("fp16", "bf16"):
+            raise UnsupportedError(f"{reason}, and it has no {options.precision}")
         warnings.warn(reason, NetlapWarning, stacklevel=4)
-        return ReferenceProgram(graph, request, fallbacks=(reason,))
+        return ReferenceProgram(graph, options, fallbacks=(reason,))
     from netlap_engine.backends.cpu.program import CpuProgram
 
     return build_split(
         graph,
         _needs_python,
-        device=lambda part: CpuProgram(part, request),
-        host=lambda part: ReferenceProgram(part, Request("reference")),
+        device=lambda part: CpuProgram(part, options),
+        host=lambda part: ReferenceProgram(part, BuildOptions("reference")),
     )
 
 
@@ -88,14 +88,14 @@ def _needs_python(node: Node) -> str | None:
     return "runs in Python: it has no CPU kernel" if isinstance(node.op, ops.HostOp) else None
 
 
-def _build_for_vulkan(graph: Graph, request: Request) -> Program:
+def _build_for_vulkan(graph: Graph, options: BuildOptions) -> Program:
     from netlap_engine.backends.vulkan.program import build_for_gpu
 
-    on_cpu = replace(request, device="cpu", precision="fp32", tune=None)
+    on_cpu = replace(options, device="cpu", precision="fp32", tune=None)
 
     def host(part: Graph) -> Program:
         if all(isinstance(node.op, ops.HostOp | ops.Constant) for node in part.nodes):
             return ReferenceProgram(part, on_cpu)
         return _build_for_cpu(part, on_cpu)
 
-    return build_for_gpu(graph, request, host)
+    return build_for_gpu(graph, options, host)

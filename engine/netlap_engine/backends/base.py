@@ -12,7 +12,7 @@ Progress = Callable[[int, int], object]  # is given the work done and the total;
 
 
 @dataclass(frozen=True)
-class Request:
+class BuildOptions:
     device: str = "cpu"
     precision: str = "fp32"
     threads: int | None = None

@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 
 from netlap_engine import ops
-from netlap_engine.backends.base import Program, Request, Settings, Step, Timing
+from netlap_engine.backends.base import BuildOptions, Program, Settings, Step, Timing
 from netlap_engine.errors import UnsupportedError
 from netlap_engine.graph import Graph, Node
 from netlap_engine.passes.grids import known_grids
@@ -62,14 +62,14 @@ def _working_values(graph: Graph, node: Node) -> int:
 class ReferenceProgram(Program):
     """Runs the graph as it was read, unfused, and holds one layer's weights at a time."""
 
-    def __init__(self, graph: Graph, request: Request, fallbacks: tuple[str, ...] = ()) -> None:
-        if request.precision not in ("fp32", "int8"):
-            raise UnsupportedError(f"the reference computes in fp32 or int8, not {request.precision}")
+    def __init__(self, graph: Graph, options: BuildOptions, fallbacks: tuple[str, ...] = ()) -> None:
+        if options.precision not in ("fp32", "int8"):
+            raise UnsupportedError(f"the reference computes in fp32 or int8, not {options.precision}")
         self._graph = graph = remove_dead(graph)
         self._last_reader = {name: node for node in graph.nodes for name in node.reads}
         require_memory(self._least_memory(), "the NumPy reference")
         self._grids = known_grids(graph)
-        self.settings = Settings("reference", request.precision, "NumPy reference", fallbacks=fallbacks)
+        self.settings = Settings("reference", options.precision, "NumPy reference", fallbacks=fallbacks)
         self.steps = tuple(Step.of(graph, node, "numpy") for node in graph.nodes)
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:

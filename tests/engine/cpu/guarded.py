@@ -7,7 +7,7 @@ from unittest import mock
 
 import numpy as np
 
-from netlap_engine.backends.base import Request
+from netlap_engine.backends.base import BuildOptions
 from netlap_engine.backends.cpu.memory import Memory
 from netlap_engine.backends.cpu.program import CpuProgram
 from tests.engine.graphs import assert_close, reference_outputs, signed_inputs
@@ -62,7 +62,7 @@ def run_on_cpu(graph, inputs, isa=None, threads=1, precision="fp32"):
     """The outputs and the kernels. It runs twice, since a run must not depend on the last."""
     memory = GuardedMemory()
     with mock.patch.dict(os.environ, {"NETLAP_ISA": isa} if isa else {}):
-        program = CpuProgram(graph, Request(precision=precision, threads=threads), memory)
+        program = CpuProgram(graph, BuildOptions(precision=precision, threads=threads), memory)
     guarded = {name: memory.holding(values) for name, values in inputs.items()}
     try:
         first, second = program.run(guarded), program.run(guarded)

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from netlap_engine import UsageError, affinity, ops
-from netlap_engine.backends.base import Request
+from netlap_engine.backends.base import BuildOptions
 from netlap_engine.backends.cpu.program import CpuProgram
 from tests.engine.cpu.guarded import GuardedMemory
 from tests.engine.graphs import Sketch, assert_close, compile_graph, reference_outputs, signed_inputs
@@ -45,7 +45,7 @@ def test_many_runs_give_the_same_bits_even_with_more_threads_than_cpus(graph, th
 def test_every_worker_takes_tasks():
     graph = Sketch()
     graph = graph.done(graph.add(ops.Softmax(1), graph.input("x", (4096, 256))))  # it works in scratch
-    program = CpuProgram(graph, Request(threads=3), GuardedMemory())
+    program = CpuProgram(graph, BuildOptions(threads=3), GuardedMemory())
     scratch, inputs = program._executable._scratch.reshape(3, -1), signed_inputs(graph)
     deadline = time.monotonic() + 60
     try:

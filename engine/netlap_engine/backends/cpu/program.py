@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from netlap_engine import affinity
-from netlap_engine.backends.base import Program, Request, Settings, Timing
+from netlap_engine.backends.base import BuildOptions, Program, Settings, Timing
 from netlap_engine.backends.cpu import isa
 from netlap_engine.backends.cpu.budget import lower_within_memory
 from netlap_engine.backends.cpu.executable import Executable
@@ -21,11 +21,11 @@ from netlap_engine.weights import Array
 
 
 class CpuProgram(Program):
-    def __init__(self, graph: Graph, request: Request, memory: Memory | None = None) -> None:
-        topology = request.common.get("topology") or request.common.setdefault("topology", read_topology())
-        threads, cpus = _threads_and_cpus(request, topology)
+    def __init__(self, graph: Graph, options: BuildOptions, memory: Memory | None = None) -> None:
+        topology = options.common.get("topology") or options.common.setdefault("topology", read_topology())
+        threads, cpus = _threads_and_cpus(options, topology)
         cores = {topology.cpu(index).core_type for index in cpus or topology.allowed}
-        arithmetic = arithmetic_for(isa.choose(request.precision, cores), request.precision)
+        arithmetic = arithmetic_for(isa.choose(options.precision, cores), options.precision)
         machine = Machine(arithmetic, topology.caches(cpus), threads)
         lowered, needs, machine = lower_within_memory(graph, machine)
         self._memory = memory or Memory()
@@ -43,15 +43,15 @@ class CpuProgram(Program):
         }
         if machine.isa.in_order:
             details["tuned_for"] = "in-order cores"
-        kind = "" if request.precision == "fp32" else f" {details['arithmetic']}"
+        kind = "" if options.precision == "fp32" else f" {details['arithmetic']}"
         description = (
             f"{machine.isa.name}{kind} kernels{', low-memory plan' if details['low_memory'] else ''}"
         )
-        self.settings = Settings("cpu", request.precision, description, threads, cpus, details=details)
+        self.settings = Settings("cpu", options.precision, description, threads, cpus, details=details)
         room = min(len(set(cpus or topology.allowed)), topology.quota or threads)
-        if "pool" not in request.common:
-            request.common["pool"] = Pool(machine.isa, threads, cpus, crowded=threads > room)
-        self._pool: Pool = request.common["pool"]
+        if "pool" not in options.common:
+            options.common["pool"] = Pool(machine.isa, threads, cpus, crowded=threads > room)
+        self._pool: Pool = options.common["pool"]
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         outputs = self._bind(inputs)
@@ -82,10 +82,10 @@ class CpuProgram(Program):
         self._pool.run(self._executable.table, first, stop, *self._executable.scratch)
 
 
-def _threads_and_cpus(request: Request, topology: Topology) -> tuple[int, tuple[int, ...] | None]:
+def _threads_and_cpus(options: BuildOptions, topology: Topology) -> tuple[int, tuple[int, ...] | None]:
     """With a mask, threads take its CPUs in the order given, and go round again if there are more of them."""
-    cpus = request.cpus
-    threads = request.threads or (len(cpus) if cpus else topology.default_threads())
+    cpus = options.cpus
+    threads = options.threads or (len(cpus) if cpus else topology.default_threads())
     if threads > MAX_THREADS:
         raise UsageError(f"{threads} threads is over the limit of {MAX_THREADS}")
     if cpus is None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from netlap_engine import ops, synthetic
 from netlap_engine.backends import TOLERANCES, build_program
-from netlap_engine.backends.base import Request
+from netlap_engine.backends.base import BuildOptions
 from netlap_engine.backends.vulkan.survey import ANSWER_MARK
 from netlap_engine.errors import DeviceError, NetlapError
 from netlap_engine.graph import Graph, GraphBuilder
@@ -28,9 +28,11 @@ def list_gpus() -> list[dict[str, object]]:
 
 def try_device(device: str) -> None:
     graph = _small_network()
-    expected = _result(graph, Request("reference"))
+    expected = _result(graph, BuildOptions("reference"))
     for precision in ("fp32", "fp16"):
-        error = np.abs(_result(graph, Request(device, precision)) - expected).max() / np.abs(expected).max()
+        error = (
+            np.abs(_result(graph, BuildOptions(device, precision)) - expected).max() / np.abs(expected).max()
+        )
         if not error <= TOLERANCES[precision]:
             raise DeviceError(
                 f"a small computation in {precision} came out wrong (relative error {error:.2g}). "
@@ -47,8 +49,8 @@ def _small_network() -> Graph:
     return synthetic.fill(builder.finish([x]))
 
 
-def _result(graph: Graph, request: Request) -> Array:
-    with Runner(graph, build_program(graph, request)) as runner:
+def _result(graph: Graph, options: BuildOptions) -> Array:
+    with Runner(graph, build_program(graph, options)) as runner:
         return runner.run(runner.synthetic_inputs())[graph.outputs[0]]
 
 

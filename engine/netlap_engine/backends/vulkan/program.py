@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from netlap_engine.backends.base import Program, Progress, Request, Settings, Step, Timing
+from netlap_engine.backends.base import BuildOptions, Program, Progress, Settings, Step, Timing
 from netlap_engine.backends.split import Build, build_split
 from netlap_engine.backends.vulkan import placement
 from netlap_engine.backends.vulkan.commands import Stream, Submit
@@ -29,9 +29,9 @@ from netlap_engine.weights import Array
 _abandoned: list[ExitStack] = []
 
 
-def build_for_gpu(graph: Graph, request: Request, host: Build) -> Program:
+def build_for_gpu(graph: Graph, options: BuildOptions, host: Build) -> Program:
     """`host` builds the parts that the GPU cannot run."""
-    index, precision = parse_device(request.device), request.precision
+    index, precision = parse_device(options.device), options.precision
     if precision not in ("fp32", "fp16"):
         raise UnsupportedError(f"the Vulkan back end computes in fp32 or fp16, not {precision}")
     with ExitStack() as closer:
@@ -39,7 +39,7 @@ def build_for_gpu(graph: Graph, request: Request, host: Build) -> Program:
         return build_split(
             graph,
             lambda node: obstacle(graph, node, device.limits, precision),
-            device=lambda part: VulkanProgram(part, device.physical.gpu.index, precision, request.tune),
+            device=lambda part: VulkanProgram(part, device.physical.gpu.index, precision, options.tune),
             host=host,
         )
 

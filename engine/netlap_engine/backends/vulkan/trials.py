@@ -21,7 +21,7 @@ from netlap_engine.backends.vulkan.device import Device
 from netlap_engine.backends.vulkan.memory import Buffer, Location, Use
 from netlap_engine.backends.vulkan.pipelines import Pipelines
 from netlap_engine.backends.vulkan.plan import schedule
-from netlap_engine.backends.vulkan.plan.dispatch import Dispatch, Plan, Variant
+from netlap_engine.backends.vulkan.plan.dispatch import Dispatch, GpuPlan, Variant
 from netlap_engine.backends.vulkan.plan.layout import Block, Region
 from netlap_engine.backends.vulkan.recorder import Recorder, Stopwatch
 from netlap_engine.synthetic import make_input
@@ -56,7 +56,7 @@ class Trials:
     def __init__(
         self,
         device: Device,
-        plan: Plan,
+        plan: GpuPlan,
         weights: placement.Locations,
         contests: Sequence[Contest],
         advance: Callable[[int], None],

@@ -12,7 +12,7 @@ from netlap_engine.backends.base import Progress
 from netlap_engine.backends.vulkan import spirv
 from netlap_engine.backends.vulkan.device import Device
 from netlap_engine.backends.vulkan.placement import Locations
-from netlap_engine.backends.vulkan.plan.dispatch import Dispatch, Plan, Variant
+from netlap_engine.backends.vulkan.plan.dispatch import Dispatch, GpuPlan, Variant
 from netlap_engine.backends.vulkan.trials import Contest, Trials
 from netlap_engine.errors import NetlapWarning
 
@@ -30,7 +30,7 @@ class Tuner:
         self._done = self._total = 0
         self.details: dict[str, int] = dict.fromkeys(("tuned_shapes", "tuned_now", "tuning_rejected"), 0)
 
-    def tune(self, plan: Plan) -> Plan:
+    def tune(self, plan: GpuPlan) -> GpuPlan:
         alike: dict[str, list[Dispatch]] = defaultdict(list)
         for dispatch in plan.dispatches:
             alike[self._key(dispatch)].append(dispatch)
@@ -60,7 +60,7 @@ class Tuner:
                 winners[key] = offered[saved]
         return winners
 
-    def _decide(self, plan: Plan, contests: Sequence[Contest]) -> list[Variant | None]:
+    def _decide(self, plan: GpuPlan, contests: Sequence[Contest]) -> list[Variant | None]:
         with ExitStack() as closer:
             trials = Trials(self._device, plan, self._weights, contests, self._advance, closer)
             wrong = trials.find_wrong()

@@ -10,7 +10,7 @@ from netlap_engine.backends.cpu.chains import Chain, fuse_chains
 from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
 from netlap_engine.backends.cpu.layout import Layout, external
 from netlap_engine.backends.cpu.lowering import convolutions, elementwise, products, reductions
-from netlap_engine.backends.cpu.lowering.plan import Launch, Plan
+from netlap_engine.backends.cpu.lowering.plan import CpuPlan, Launch
 from netlap_engine.backends.cpu.lowering.pooled import PooledConv, fuse_pooling
 from netlap_engine.backends.cpu.machine import Machine
 from netlap_engine.backends.cpu.views import External, View
@@ -19,7 +19,7 @@ from netlap_engine.graph import Graph, Node, Op
 from netlap_engine.passes.grids import storage_grids, without_idle_quantizers
 
 # Identity, Slice, Transpose and Constant are never computed: the layout makes them views.
-LOWERINGS: dict[type[Op], Callable[[Plan, Node, Any, View], None]] = {
+LOWERINGS: dict[type[Op], Callable[[CpuPlan, Node, Any, View], None]] = {
     ops.Activation: elementwise.activation,
     ops.Affine: elementwise.affine,
     ops.Binary: elementwise.binary,
@@ -55,7 +55,7 @@ def lower(graph: Graph, machine: Machine) -> Lowered:
     grids = storage_grids(graph)
     graph = fuse_chains(fuse_pooling(without_idle_quantizers(graph, grids)), grids)
     layout = Layout(graph, machine.arithmetic.inputs, grids)
-    plan = Plan(machine, layout.views)
+    plan = CpuPlan(machine, layout.views)
     plan.twins.update(_twins(graph, layout))
     steps: list[Step] = []
     ends = [0]
@@ -98,7 +98,7 @@ def _twins(graph: Graph, layout: Layout) -> dict[str, View]:
     return twins
 
 
-def _bytes_moved(plan: Plan, node: Node) -> int:
+def _bytes_moved(plan: CpuPlan, node: Node) -> int:
     """`Graph.bytes_moved`, in the element types that were chosen."""
     tensors = sum(
         view.size * view.element.size for view in map(plan.views.__getitem__, (*node.reads, node.name))

@@ -14,8 +14,8 @@ from netlap_engine.backends.cpu.kernels.finish import Finish
 from netlap_engine.backends.cpu.kernels.winograd import Patches, Winograd, WinogradInput
 from netlap_engine.backends.cpu.lowering import costs, reductions
 from netlap_engine.backends.cpu.lowering.elementwise import as_pixels
-from netlap_engine.backends.cpu.lowering.jobs import Job, job_for
-from netlap_engine.backends.cpu.lowering.plan import Plan
+from netlap_engine.backends.cpu.lowering.jobs import ProductJob, job_for
+from netlap_engine.backends.cpu.lowering.plan import CpuPlan
 from netlap_engine.backends.cpu.lowering.pooled import PooledConv
 from netlap_engine.backends.cpu.lowering.products import windowed_product
 from netlap_engine.backends.cpu.views import Buffer, View, channels_last
@@ -27,13 +27,13 @@ WIDEST_DEPTHWISE = 31  # its taps along a row are unrolled
 DEEP_STEM = 64  # values under a window; from here on, bf16 gains more from AMX than gathering costs
 
 
-def convolution(plan: Plan, node: Node, op: ops.Conv, output: View) -> None:
+def convolution(plan: CpuPlan, node: Node, op: ops.Conv, output: View) -> None:
     assert output.image.channel == 1 and output.image.row == output.image.width * output.image.pixel
     added, twin = node.epilogue.residual, plan.twins.get(node.name)
     residual = None if added is None else as_pixels(plan, plan.views[added], evenly_spaced=True)
     residual_pitch, twin_pitch = (view.image.pixel if view else None for view in (residual, twin))
 
-    def job_into(target: View) -> Job:
+    def job_into(target: View) -> ProductJob:
         finish = Finish(target.image.pixel, residual_pitch=residual_pitch, twin_pitch=twin_pitch)
         return job_for(plan, node, finish, residual=residual, twin=twin, output=target)
 
@@ -62,17 +62,17 @@ def convolution(plan: Plan, node: Node, op: ops.Conv, output: View) -> None:
         reductions.pool_view(plan, HALVING, unpooled, output)
 
 
-def _bf16_on_amx(job: Job) -> bool:
+def _bf16_on_amx(job: ProductJob) -> bool:
     """On these CPUs, the vector instruction for bf16 is slower than those for float32."""
     return isinstance(job.arithmetic, BFloatDot) and job.arithmetic.has_amx
 
 
-def _is_stem(job: Job, op: ops.Conv, image: Image) -> bool:
+def _is_stem(job: ProductJob, op: ops.Conv, image: Image) -> bool:
     suits_amx = _bf16_on_amx(job) and image.channels * op.window.taps >= DEEP_STEM
     return op.groups == 1 and image.channels <= stem.MOST_CHANNELS and not suits_amx
 
 
-def _stem(plan: Plan, op: ops.Conv, source: View, job: Job) -> None:
+def _stem(plan: CpuPlan, op: ops.Conv, source: View, job: ProductJob) -> None:
     job = job.computing_in(Arithmetic(job.machine.isa)) if _bf16_on_amx(job) else job
     image, output, arithmetic = source.image, job.output.image, job.arithmetic
     pooled = isinstance(op, PooledConv)
@@ -84,13 +84,13 @@ def _stem(plan: Plan, op: ops.Conv, source: View, job: Job) -> None:
     plan.launch(kernel, source=source, offsets=packing.table(kernel.offsets()), weights=weights, **job.ends)
 
 
-def _has_narrow_groups(job: Job, op: ops.Conv, image: Image) -> bool:
+def _has_narrow_groups(job: ProductJob, op: ops.Conv, image: Image) -> bool:
     isa, group = job.machine.isa, image.channels // op.groups
     fits = isa.lanes % group == 0 and group <= isa.registers // 2
     return op.groups > 1 and op.filters == image.channels and fits and op.window.kernel[1] <= WIDEST_DEPTHWISE
 
 
-def _depthwise(plan: Plan, op: ops.Conv, source: View, job: Job) -> None:
+def _depthwise(plan: CpuPlan, op: ops.Conv, source: View, job: ProductJob) -> None:
     isa, output, group = plan.machine.isa, job.output.image, source.image.channels // op.groups
     arithmetic, zeros = job.arithmetic, None
     if arithmetic.totals.is_integer:
@@ -115,14 +115,14 @@ def _depthwise(plan: Plan, op: ops.Conv, source: View, job: Job) -> None:
     )
 
 
-def _for_winograd(job: Job) -> Job:
+def _for_winograd(job: ProductJob) -> ProductJob:
     """Transformed weights need more digits than bf16 has, so where they are only stored, it is in fp16."""
     only_stored = job.arithmetic.inputs == FLOAT32 != job.arithmetic.weights
     return job.computing_in(replace(job.arithmetic, weights=FLOAT16)) if only_stored else job
 
 
 def _winograd_choice(
-    job: Job, op: ops.Conv, image: Image, size: tuple[int, int]
+    job: ProductJob, op: ops.Conv, image: Image, size: tuple[int, int]
 ) -> costs.WinogradChoice | None:
     window, machine, arithmetic = op.window, job.machine, job.arithmetic
     taps, stride, channels = window.kernel[0], window.stride[0], image.channels // op.groups
@@ -146,7 +146,12 @@ def _winograd_choice(
 
 
 def _winograd(
-    plan: Plan, op: ops.Conv, source: View, job: Job, choice: costs.WinogradChoice, size: tuple[int, int]
+    plan: CpuPlan,
+    op: ops.Conv,
+    source: View,
+    job: ProductJob,
+    choice: costs.WinogradChoice,
+    size: tuple[int, int],
 ) -> None:
     image, arithmetic, l2 = source.image, _for_winograd(job).arithmetic, plan.machine.caches.l2
     element = arithmetic.inputs

@@ -12,7 +12,7 @@ from netlap_engine.backends.cpu.chains import Chain, fused_activations, steps_of
 from netlap_engine.backends.cpu.elements import Element
 from netlap_engine.backends.cpu.kernels.base import LINE
 from netlap_engine.backends.cpu.kernels.strided import Axis, Interleave, Map
-from netlap_engine.backends.cpu.lowering.plan import Plan
+from netlap_engine.backends.cpu.lowering.plan import CpuPlan
 from netlap_engine.backends.cpu.machine import LEAST_TASK
 from netlap_engine.backends.cpu.views import View, channels_last
 from netlap_engine.graph import Node
@@ -32,7 +32,7 @@ def merged_axes(views: Sequence[View], axes: Sequence[int], shape: Sequence[int]
     return merged
 
 
-def walk(plan: Plan, outer: Sequence[Axis], line: Axis, piece: int, work: int = 1) -> dict[str, Any]:
+def walk(plan: CpuPlan, outer: Sequence[Axis], line: Axis, piece: int, work: int = 1) -> dict[str, Any]:
     """The fields of a `Strided` kernel; `work` is how many elements it reads for each of the line's."""
     units = math.prod(axis.size for axis in outer) * ceil_div(line.size, piece)
     per_task = plan.machine.per_task(units, min(piece, line.size) * work)
@@ -46,7 +46,7 @@ def walk(plan: Plan, outer: Sequence[Axis], line: Axis, piece: int, work: int = 
 
 
 def apply(
-    plan: Plan, output: View, operands: Sequence[View], steps: Sequence[ops.Activation | str] = ()
+    plan: CpuPlan, output: View, operands: Sequence[View], steps: Sequence[ops.Activation | str] = ()
 ) -> None:
     is_copy = not steps and output.element == operands[0].element
     if is_copy:
@@ -88,7 +88,7 @@ def _cost_per_element(line: Axis, lanes: int) -> float:
     return scattered + (ceil_div(line.size, lanes) * len(line.strides) + 8) / line.size
 
 
-def rearranged(plan: Plan, view: View, order: Sequence[int], element: Element | None = None) -> View:
+def rearranged(plan: CpuPlan, view: View, order: Sequence[int], element: Element | None = None) -> View:
     """A copy with its axes in `order`."""
     key = (view, tuple(order), element or view.element)
     if key not in plan.rearranged:
@@ -97,7 +97,7 @@ def rearranged(plan: Plan, view: View, order: Sequence[int], element: Element | 
     return plan.rearranged[key]
 
 
-def as_pixels(plan: Plan, view: View, evenly_spaced: bool = False, element: Element | None = None) -> View:
+def as_pixels(plan: CpuPlan, view: View, evenly_spaced: bool = False, element: Element | None = None) -> View:
     """The image with its channels adjacent and, if asked, one pitch from each pixel to the next."""
     image = view.image
     ready = (
@@ -109,20 +109,20 @@ def as_pixels(plan: Plan, view: View, evenly_spaced: bool = False, element: Elem
     return view if ready else rearranged(plan, view, channels_last(len(view.shape)), element)
 
 
-def activation(plan: Plan, node: Node, op: ops.Activation, output: View) -> None:
+def activation(plan: CpuPlan, node: Node, op: ops.Activation, output: View) -> None:
     apply(plan, output, [plan.operand(node)], [op])
 
 
-def quantize(plan: Plan, node: Node, op: ops.Quantize, output: View) -> None:
+def quantize(plan: CpuPlan, node: Node, op: ops.Quantize, output: View) -> None:
     if plan.twins.get(node.inputs[0]) != output:
         apply(plan, output, [plan.operand(node)])
 
 
-def binary(plan: Plan, node: Node, op: ops.Binary | Chain, output: View) -> None:
+def binary(plan: CpuPlan, node: Node, op: ops.Binary | Chain, output: View) -> None:
     apply(plan, output, [plan.views[name] for name in node.inputs], steps_of(node))
 
 
-def affine(plan: Plan, node: Node, op: ops.Affine, output: View) -> None:
+def affine(plan: CpuPlan, node: Node, op: ops.Affine, output: View) -> None:
     channels = output.shape[op.axis]
     shape = (channels, *[1] * (len(output.shape) - op.axis - 1))
     scale, bias = (
@@ -132,11 +132,11 @@ def affine(plan: Plan, node: Node, op: ops.Affine, output: View) -> None:
     apply(plan, output, [plan.operand(node), scale, bias], ["mul", "add", *fused_activations(node)])
 
 
-def reshape(plan: Plan, node: Node, op: ops.Reshape, output: View) -> None:
+def reshape(plan: CpuPlan, node: Node, op: ops.Reshape, output: View) -> None:
     apply(plan, output.split(plan.operand(node).shape), [plan.operand(node)])
 
 
-def concat(plan: Plan, node: Node, op: ops.Concat, output: View) -> None:
+def concat(plan: CpuPlan, node: Node, op: ops.Concat, output: View) -> None:
     start = 0
     for operand in (plan.views[name] for name in node.inputs):
         part = output.part(op.axis, range(start, start + operand.shape[op.axis]))
@@ -145,7 +145,7 @@ def concat(plan: Plan, node: Node, op: ops.Concat, output: View) -> None:
             apply(plan, part, [operand])
 
 
-def pad(plan: Plan, node: Node, op: ops.Pad, output: View) -> None:
+def pad(plan: CpuPlan, node: Node, op: ops.Pad, output: View) -> None:
     value = View(packing.table(np.array([op.value], np.float32)).buffer, (), ())
     for axis, (before, after) in enumerate(op.pads):
         size = output.shape[axis]
@@ -156,7 +156,7 @@ def pad(plan: Plan, node: Node, op: ops.Pad, output: View) -> None:
     apply(plan, output, [plan.operand(node)])
 
 
-def upsample(plan: Plan, node: Node, op: ops.Upsample, output: View) -> None:
+def upsample(plan: CpuPlan, node: Node, op: ops.Upsample, output: View) -> None:
     channels, height, width = plan.operand(node).shape[-3:]
     repeated = output.split((channels, height, op.factors[0], width, op.factors[1]))
     apply(plan, repeated, [plan.operand(node).split((channels, height, 1, width, 1))])

@@ -9,7 +9,7 @@ from netlap_engine.backends.cpu import packing
 from netlap_engine.backends.cpu.elements import Prescaled
 from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
 from netlap_engine.backends.cpu.kernels.finish import ENDS, Finish
-from netlap_engine.backends.cpu.lowering.plan import Plan
+from netlap_engine.backends.cpu.lowering.plan import CpuPlan
 from netlap_engine.backends.cpu.machine import Machine
 from netlap_engine.backends.cpu.views import View
 from netlap_engine.graph import Node
@@ -17,7 +17,7 @@ from netlap_engine.weights import Array, Computed, Quantized, Weight
 
 
 @dataclass(frozen=True)
-class Job:
+class ProductJob:
     machine: Machine  # with the arithmetic of this product
     source: View
     weight: Weight  # its codes, for an integer one
@@ -33,18 +33,18 @@ class Job:
         assert self.ends["output"]
         return self.ends["output"]
 
-    def computing_in(self, arithmetic: Arithmetic) -> "Job":
+    def computing_in(self, arithmetic: Arithmetic) -> "ProductJob":
         return replace(self, machine=replace(self.machine, arithmetic=arithmetic))
 
 
-def job_for(plan: Plan, node: Node, finish: Finish, **ends: View | None) -> Job:
+def job_for(plan: CpuPlan, node: Node, finish: Finish, **ends: View | None) -> ProductJob:
     """`finish` has the pitches of `ends`, and gets the node's activations here."""
     first, final = node.epilogue.activation, node.epilogue.final
     assert isinstance(first, ops.Activation | ops.Quantize | None)
     assert isinstance(final, ops.Activation | None)
     weight, bias, source = node.weights["weight"], node.weights.get("bias"), plan.operand(node).element
     finish = replace(finish, activation=first, final=final)
-    job = Job(plan.machine, plan.operand(node), weight, finish, {**dict.fromkeys(ENDS), **ends})
+    job = ProductJob(plan.machine, plan.operand(node), weight, finish, {**dict.fromkeys(ENDS), **ends})
     filters = weight.shape[0]
     if not (source.grid and isinstance(weight, Quantized)):
         job.ends["bias"] = packing.vector(bias, filters)
@@ -64,7 +64,7 @@ def _times(weight: Weight, factor: float) -> Weight:
     return Computed(weight.shape, ("times", factor), product, weight)
 
 
-def _in_output_steps(job: Job) -> tuple[Job, float]:
+def _in_output_steps(job: ProductJob) -> tuple[ProductJob, float]:
     """The job for sums that come multiplied by the returned factor, the output's scale where that can be.
 
     Storing then only rounds, and a last ReLU or clip is just a narrower range of codes.

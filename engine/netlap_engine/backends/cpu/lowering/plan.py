@@ -19,7 +19,7 @@ class Launch:
         return Typed(self.kernel, tuple(view.element if view else FLOAT32 for view in self.arguments))
 
 
-class Plan:
+class CpuPlan:
     def __init__(self, machine: Machine, views: dict[str, View]) -> None:
         self.machine = machine
         self.views = views

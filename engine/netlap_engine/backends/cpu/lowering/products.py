@@ -13,15 +13,15 @@ from netlap_engine.backends.cpu.kernels.finish import ENDS, Finish
 from netlap_engine.backends.cpu.kernels.gemm import Batch, Gather, Gemm
 from netlap_engine.backends.cpu.lowering import costs
 from netlap_engine.backends.cpu.lowering.elementwise import apply, rearranged
-from netlap_engine.backends.cpu.lowering.jobs import Job, job_for
-from netlap_engine.backends.cpu.lowering.plan import Plan
+from netlap_engine.backends.cpu.lowering.jobs import ProductJob, job_for
+from netlap_engine.backends.cpu.lowering.plan import CpuPlan
 from netlap_engine.backends.cpu.views import View
 from netlap_engine.graph import Node
 from netlap_engine.rounding import ceil_div, round_up
 
 
 def windowed_product(
-    plan: Plan, window: ops.Window, groups: int, source: View, job: Job, size: tuple[int, int]
+    plan: CpuPlan, window: ops.Window, groups: int, source: View, job: ProductJob, size: tuple[int, int]
 ) -> None:
     image, arithmetic = source.image, job.arithmetic
     channels, filters = image.channels // groups, job.weight.shape[0] // groups
@@ -55,7 +55,7 @@ def windowed_product(
     plan.launch(kernel, a=source, b=weights, **job.ends)
 
 
-def _as_rows(plan: Plan, view: View, width: int) -> View:
+def _as_rows(plan: CpuPlan, view: View, width: int) -> View:
     """As a matrix with `width` adjacent values in a row, taken in row-major order."""
     shape = (view.size // width, width)
     rows = view.reshaped(shape)
@@ -66,7 +66,7 @@ def _as_rows(plan: Plan, view: View, width: int) -> View:
     return copy
 
 
-def linear(plan: Plan, node: Node, op: ops.Linear | ops.Dense, output: View) -> None:
+def linear(plan: CpuPlan, node: Node, op: ops.Linear | ops.Dense, output: View) -> None:
     """A 1x1 convolution over the rows; or, for a dense layer on an image, one window that covers it."""
     filters, depth = node.weights["weight"].shape
     added = node.epilogue.residual
@@ -84,7 +84,7 @@ def linear(plan: Plan, node: Node, op: ops.Linear | ops.Dense, output: View) -> 
         windowed_product(plan, ops.Window((1, 1)), 1, pixels, job, (1, rows.shape[0]))
 
 
-def matmul(plan: Plan, node: Node, op: ops.MatMul, output: View) -> None:
+def matmul(plan: CpuPlan, node: Node, op: ops.MatMul, output: View) -> None:
     """In float32, whatever the precision: neither operand can be packed beforehand."""
     a, b = plan.operand(node, 0), plan.operand(node, 1)
     *batch_shape, rows, columns = output.shape

@@ -10,18 +10,18 @@ from netlap_engine.backends.cpu.kernels import strided
 from netlap_engine.backends.cpu.kernels.resample import Pooling, Resizing
 from netlap_engine.backends.cpu.kernels.strided import Axis
 from netlap_engine.backends.cpu.lowering.elementwise import apply, as_pixels, merged_axes, walk
-from netlap_engine.backends.cpu.lowering.plan import Plan
+from netlap_engine.backends.cpu.lowering.plan import CpuPlan
 from netlap_engine.backends.cpu.views import View
 from netlap_engine.graph import Node
 
 _ONE = Axis(1, (1, 1))
 
 
-def pool(plan: Plan, node: Node, op: ops.Pool, output: View) -> None:
+def pool(plan: CpuPlan, node: Node, op: ops.Pool, output: View) -> None:
     pool_view(plan, op, as_pixels(plan, plan.operand(node)), output)
 
 
-def pool_view(plan: Plan, op: ops.Pool, source: View, output: View) -> None:
+def pool_view(plan: CpuPlan, op: ops.Pool, source: View, output: View) -> None:
     if op.kind == "max" and source.element == output.element:
         source, output = source.unscaled, output.unscaled
     image = output.image
@@ -29,7 +29,7 @@ def pool_view(plan: Plan, op: ops.Pool, source: View, output: View) -> None:
     plan.launch(Pooling(source.image, image, per_task, op), source=source, output=output)
 
 
-def resize(plan: Plan, node: Node, op: ops.Resize, output: View) -> None:
+def resize(plan: CpuPlan, node: Node, op: ops.Resize, output: View) -> None:
     source, image = as_pixels(plan, plan.operand(node)), output.image
     rows, columns = (
         packing.table(np.stack([words.view(np.int32) for words in op.taps(axis, source.shape[axis - 2])], 1))
@@ -40,7 +40,7 @@ def resize(plan: Plan, node: Node, op: ops.Resize, output: View) -> None:
     plan.launch(kernel, source=source, rows=rows, columns=columns, output=output)
 
 
-def reduce(plan: Plan, node: Node, op: ops.Reduce, output: View) -> None:
+def reduce(plan: CpuPlan, node: Node, op: ops.Reduce, output: View) -> None:
     source = plan.operand(node)
     views = [output.broadcast(source.shape), source]
     kept = merged_axes(
@@ -60,15 +60,15 @@ def _lines(output: View, source: View, axis: int) -> tuple[list[Axis], Axis, int
     return others, Axis(source.shape[axis], (output.strides[axis], source.strides[axis])), source.shape[axis]
 
 
-def _softmax(plan: Plan, output: View, source: View, axis: int) -> None:
+def _softmax(plan: CpuPlan, output: View, source: View, axis: int) -> None:
     plan.launch(strided.Softmax(**walk(plan, *_lines(output, source, axis), 4)), output=output, source=source)
 
 
-def softmax(plan: Plan, node: Node, op: ops.Softmax, output: View) -> None:
+def softmax(plan: CpuPlan, node: Node, op: ops.Softmax, output: View) -> None:
     _softmax(plan, output, plan.operand(node), op.axis)
 
 
-def layer_norm(plan: Plan, node: Node, op: ops.LayerNorm, output: View) -> None:
+def layer_norm(plan: CpuPlan, node: Node, op: ops.LayerNorm, output: View) -> None:
     source = plan.operand(node)
     kernel = strided.LayerNorm(
         **walk(plan, *_lines(output, source, len(source.shape) - 1), 2), epsilon=op.epsilon
@@ -77,7 +77,7 @@ def layer_norm(plan: Plan, node: Node, op: ops.LayerNorm, output: View) -> None:
     plan.launch(kernel, output=output, source=source, scale=scale, bias=bias)
 
 
-def yolo_head(plan: Plan, node: Node, op: ops.YoloHead, output: View) -> None:
+def yolo_head(plan: CpuPlan, node: Node, op: ops.YoloHead, output: View) -> None:
     shape = (len(op.anchors), op.fields, *output.shape[-2:])
     for fields, functions in op.parts():
         target, source = (view.split(shape).part(1, fields) for view in (output, plan.operand(node)))

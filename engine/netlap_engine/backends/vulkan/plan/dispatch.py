@@ -67,7 +67,7 @@ class Dispatch:
 
 
 @dataclass(frozen=True)
-class Plan:
+class GpuPlan:
     dispatches: tuple[Dispatch, ...]  # in an order in which they can run
     inputs: Mapping[str, Block]  # those that are read
     outputs: Mapping[str, Block]

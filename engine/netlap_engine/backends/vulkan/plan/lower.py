@@ -12,7 +12,7 @@ from netlap_engine.backends.vulkan.gpu import Limits
 from netlap_engine.backends.vulkan.plan import copies, prepare, reductions
 from netlap_engine.backends.vulkan.plan.builder import Builder
 from netlap_engine.backends.vulkan.plan.constants import ACTIVATIONS
-from netlap_engine.backends.vulkan.plan.dispatch import Plan
+from netlap_engine.backends.vulkan.plan.dispatch import GpuPlan
 from netlap_engine.backends.vulkan.plan.layout import HOLE, Term, Value, View, merge_terms
 from netlap_engine.backends.vulkan.plan.products import Products, multiply_matrices
 from netlap_engine.errors import UnsupportedError
@@ -46,7 +46,7 @@ def obstacle(graph: Graph, node: Node, limits: Limits, precision: str) -> str | 
     return None
 
 
-def lower(graph: Graph, limits: Limits, precision: str) -> Plan:
+def lower(graph: Graph, limits: Limits, precision: str) -> GpuPlan:
     return _Lowering(prepare.expand_heads(optimise(graph)), Builder(limits, precision)).plan()
 
 
@@ -59,7 +59,7 @@ class _Lowering:
         self._poolings = prepare.poolings_taken_along(graph)
         self._values: dict[str, Value] = {}
 
-    def plan(self) -> Plan:
+    def plan(self) -> GpuPlan:
         graph, builder = self._graph, self._builder
         readers = graph.readers()
         inputs = {}
@@ -73,7 +73,7 @@ class _Lowering:
             self._values[node.name] = self._lower(node)
         builder.current_sources = ()
         outputs = {name: copies.download(builder, self._values[name]) for name in graph.outputs}
-        return Plan(tuple(builder.dispatches), inputs, outputs)
+        return GpuPlan(tuple(builder.dispatches), inputs, outputs)
 
     def _lower(self, node: Node) -> Value:
         operands = [self._values[name] for name in node.inputs]
