@@ -70,7 +70,7 @@ def run_on_cpu(graph, inputs, isa=None, threads=1, precision="fp32"):
         program.close()
     memory.assert_intact()
     assert all(np.array_equal(first[name], second[name], equal_nan=True) for name in first), "two runs differ"
-    assert all(np.array_equal(guarded[name], inputs[name]) for name in inputs), "an input was changed"
+    assert all(guarded[name].tobytes() == inputs[name].tobytes() for name in inputs), "an input was changed"
     return first, [step.kernel for step in program.steps]
 
 

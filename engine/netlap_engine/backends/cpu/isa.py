@@ -32,6 +32,11 @@ class InstructionSet:
     def converts_fp16(self) -> bool:
         return not self.is_x86 or "f16c" in self.needs
 
+    @property
+    def can_round(self) -> bool:
+        """SSE2 has no instruction that rounds floats to whole ones."""
+        return self.llvm_cpu != "x86-64"
+
     def has(self, extension: str) -> bool:
         return extension in self.extensions
 

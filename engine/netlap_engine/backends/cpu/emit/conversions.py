@@ -53,7 +53,7 @@ def encode(values: Sequence[Vec], element: Element) -> list[Bits]:
         return [value.to_bits().converted("fptrunc", narrow).viewed(I16) for value in values]
     grid, code = element.grid, values[0].code
     if not isinstance(grid, Prescaled):  # x86 would round a value beyond 2^31 to the lowest integer
-        values = [(value * multiplier(grid)).min(1000) for value in values]
+        values = [(value * multiplier(grid)).at_most(1000) for value in values]
     narrowed = _x86_codes if code.isa.is_x86 else _arm_codes
     codes = narrowed([*values, *[values[-1]] * (AT_ONCE - len(values))], element.zero)
     sign = "u" if code.isa.is_x86 else "s"

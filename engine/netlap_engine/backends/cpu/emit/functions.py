@@ -11,8 +11,11 @@ from netlap_engine.ops import Activation, Grid, Quantize
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 _LN2_HIGH = 0.693359375  # few enough bits that its products with exponents are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
+_EXP = [1 / math.factorial(power) for power in range(7)]  # errs by 1.2e-7 within ln 2 / 2 of zero
 _EXP2 = (1.0000001, 0.69314694, 0.24022122, 0.055507425, 0.009675465, 0.0013266975)
 _ROUGH_EXP2 = (0.99992807, 0.69326099, 0.24261112, 0.055171667)
+_ERF_ABOVE = (1.12837915, 0.190594713, 0.0527694281, 0.00377259202, 0.000284844622, 2.04602203e-06)
+_ERF_BELOW = (1.0, 0.502242897, 0.11418312, 0.0149832818, 0.0011638682, 3.80477759e-05)
 
 BINARY: dict[str, Callable[[Vec, Vec], Vec]] = {
     "add": operator.add,
@@ -56,78 +59,87 @@ def _over(x: Vec | None, y: Vec) -> Vec:
     return _estimate(y, "rcp") if x is None else x * _estimate(y, "rcp")
 
 
-def _exp_parts(x: Vec) -> tuple[Vec, Vec]:
-    """(2^n, e^r - 1) where x = n ln 2 + r. Taylor's series to r^6 errs by 1.2e-7 for |r| <= ln 2 / 2.
-
-    x is clamped so that 2^n is zero or a normal number: the result saturates at 1.6e38.
-    """
-    x = x.clamp(-88.0, 88.0)
+def _exp_parts(x: Vec, bias: int = 0) -> tuple[Vec, Vec]:
+    """(2^(n + bias), r) where x = n ln 2 + r. The caller sees to it that the first is zero or normal."""
     rounded = x.fma(1 / math.log(2), _ROUNDER)
     n = rounded - _ROUNDER
-    r = n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x))
-    series = _polynomial(r, [1 / math.factorial(power) for power in range(1, 7)])
-    return rounded.on_bits(("add", 127), ("shl", 23)), series * r
+    return rounded.on_bits(("add", 127 + bias), ("shl", 23)), n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x))
 
 
 def exp(x: Vec) -> Vec:
-    power, fraction = _exp_parts(x)
-    return power.fma(fraction, power)
+    """Results below 1.7e-38 are zero. Half the power of two is taken, since 2^128 is no float32."""
+    half_power, r = _exp_parts(x.clamp(-87.5, 89.0), bias=-1)
+    return half_power * _polynomial(r, [2 * term for term in _EXP])
 
 
 def _one_plus_exp(x: Vec, factor: float) -> Vec:
     """1 + e^(factor x), for the denominators of sigmoid and its relatives: half the work of `exp`.
 
     With factor x = (n + f) ln 2, a least-squares polynomial gives 2^f within 2e-7 for |f| <= 1/2;
-    the rough one, within 8e-5.
+    the rough one, within 8e-5. It reaches infinity, so that even the largest float over it is zero.
     """
-    t = (x * (factor / math.log(2))).clamp(-126.0, 126.0)
+    t = (x * (factor / math.log(2))).clamp(-126.0, 128.0)
     rounded = t + (_ROUNDER + 127)
     fraction = _polynomial(t - (rounded - (_ROUNDER + 127)), _ROUGH_EXP2 if x.code.may_estimate else _EXP2)
     return fraction.fma(rounded.on_bits(("shl", 23)), 1)
 
 
 def _expm1(x: Vec) -> Vec:
-    power, fraction = _exp_parts(x)
-    return power.fma(fraction, power - 1)
+    """For what levels off, or is not used, above 20."""
+    power, r = _exp_parts(x.clamp(-40.0, 40.0))
+    return power.fma(_polynomial(r, _EXP[1:]) * r, power - 1)
+
+
+def _twice_atanh(z: Vec, terms: int) -> Vec:
+    """ln((1 + z) / (1 - z))"""
+    return z * _polynomial(z * z, [2 / (2 * term + 1) for term in range(terms)])
 
 
 def _log(x: Vec) -> Vec:
-    """x = 2^n m with m within sqrt(2) of 1; ln m = 2 atanh((m - 1) / (m + 1)), whose series errs by 1e-9."""
+    """x = 2^n m with m within sqrt(2) of 1; the series for ln m errs by 1e-9."""
     root_half = 0x3F3504F3
     n = x.on_bits(("sub", root_half), ("ashr", 23), as_number=True)
     m = x.on_bits(("sub", root_half), ("and_", 0x7FFFFF), ("add", root_half))
-    z = (m - 1) / (m + 1)
-    result = n.fma(math.log(2), z * _polynomial(z * z, [2 / power for power in range(1, 11, 2)]))
+    result = n.fma(math.log(2), _twice_atanh((m - 1) / (m + 1), 5))
     return (x > 0).pick((x < math.inf).pick(result, x), (x >= 0).pick(-math.inf, math.nan))
 
 
+def _softplus(x: Vec) -> Vec:
+    """The series gives ln(1 + e) without losing a small e."""
+    e = exp(-abs(x))
+    return x.at_least(0) + _twice_atanh(e / (e + 2), 7)
+
+
 def _erf(x: Vec) -> Vec:
-    """Abramowitz and Stegun's formula 7.1.26, which errs by 1.5e-7."""
-    t = 1 / abs(x).fma(0.3275911, 1)
-    tail = t * _polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429])
-    return (-tail).fma(exp(-x * x), 1).with_sign_of(x)
+    """A minimax quotient of polynomials, with a relative error of 3e-7. It passes 1 just beyond 4."""
+    x = x.clamp(-4.2, 4.2)
+    square = x * x
+    return (x * _polynomial(square, _ERF_ABOVE) / _polynomial(square, _ERF_BELOW)).clamp(-1, 1)
 
 
 def _tanh(x: Vec) -> Vec:
-    grown = _expm1(x.min(20) * 2)
+    grown = _expm1(x * 2)
     return grown / (grown + 2)
 
 
 def _mish(x: Vec) -> Vec:
     """tanh(ln(1 + e)) is n / (n + 2) with n = e (e + 2)."""
-    e = exp(x.min(20))
+    e = exp(x.at_most(20))
     n = e * (e + 2)
-    return _over(x * n, n + 2)
-
-
-def _floor(x: Vec) -> Vec:
-    nearest = (x + _ROUNDER) - _ROUNDER
-    return (nearest > x).pick(nearest - 1, nearest)
+    return x * _over(n, n + 2)
 
 
 def _stair(x: Vec) -> Vec:
-    half = _floor(x * 0.5)
-    return half + (half.fma(-2, x) - 1).max(0)
+    half = (x * 0.5).floor()
+    return half + (half.fma(-2, x) - 1).at_least(0)
+
+
+def pow_(x: Vec, y: Vec) -> Vec:
+    """With C's rules for negative bases, zeros and infinities."""
+    magnitude = (y.equals(0) | (abs(x).equals(1) & ~y.is_nan()) | x.equals(1)).pick(1, exp(_log(abs(x)) * y))
+    is_whole, is_even = (each.rounded().equals(each) for each in (y, y * 0.5))
+    signed = (is_whole & ~is_even).pick(magnitude.with_sign_of(x), magnitude)
+    return ((x < 0) & (x > -math.inf) & ~is_whole).pick(math.nan, signed)
 
 
 def _power(x: Vec, exponent: float) -> Vec:
@@ -135,13 +147,13 @@ def _power(x: Vec, exponent: float) -> Vec:
         root = _estimate(x, "rsqrt")
         return root * root * _estimate(root, "rsqrt")
     if exponent < 0:
-        return 1 / _power(x, -exponent)
+        return 1 / _power(x, -exponent) if exponent % 1 else _power(1 / x, -exponent)
     if exponent == 0.5:
         return x.sqrt()
     if exponent == 0.75:  # local response normalisation's
-        return (x.sqrt() * x).sqrt()
+        return x.sqrt() * x.sqrt().sqrt()
     if exponent % 1:
-        return exp(_log(x) * exponent)
+        return pow_(x, x.code.vec(exponent))
     if exponent <= 1:
         return x if exponent else x.code.vec(1)
     half = _power(x, exponent // 2)
@@ -155,16 +167,16 @@ def _bent(x: Vec, low: float, high: float, inner_slope: float, outer_slope: floa
 
 ACTIVATIONS: dict[str, Callable[[Vec, float, float], Vec]] = {
     "affine": lambda x, a, b: x.fma(a, b),
-    "relu": lambda x, a, b: x.max(0),
-    "leaky": lambda x, a, b: x.max(x * a) if 0 <= a <= 1 else (x > 0).pick(x, x * a),
+    "relu": lambda x, a, b: x.at_least(0),
+    "leaky": lambda x, a, b: x.at_least(x * a) if 0 < a <= 1 else (x > 0).pick(x, x * a),
     "clip": lambda x, a, b: x.clamp(a, b),
-    "ramp": lambda x, a, b: x.fma(0.1, x.max(0)),
+    "ramp": lambda x, a, b: x.fma(0.1, x.at_least(0)),
     "elu": lambda x, a, b: (x >= 0).pick(x, _expm1(x) * a) * b,
     "sigmoid": lambda x, a, b: _over(None, _one_plus_exp(x, -1)),
     "loggy": lambda x, a, b: _tanh(x * 0.5),
     "tanh": lambda x, a, b: _tanh(x),
     "swish": lambda x, a, b: _over(x, _one_plus_exp(x, -1)),
-    "softplus": lambda x, a, b: x.max(0) + _log(1 + exp(-abs(x))),
+    "softplus": lambda x, a, b: _softplus(x),
     "mish": lambda x, a, b: _mish(x),
     "gelu": lambda x, a, b: x * _erf(x * math.sqrt(0.5)).fma(0.5, 0.5),
     "gelu_tanh": lambda x, a, b: _over(x, _one_plus_exp(x * (x * x).fma(0.03567741, 0.7978846), -2)),

@@ -34,6 +34,9 @@ class Flag(Value):
     def __and__(self, other: Flag) -> Flag:
         return Flag(self.code, self.code.builder.and_(self.ir, other.ir))
 
+    def __or__(self, other: Flag) -> Flag:
+        return Flag(self.code, self.code.builder.or_(self.ir, other.ir))
+
     def __invert__(self) -> Flag:
         return Flag(self.code, self.code.builder.not_(self.ir))
 
@@ -169,15 +172,48 @@ class Vec(Value):
     def with_sign_of(self, other: Vec) -> Vec:
         return self._intrinsic("copysign", other)
 
-    def max(self, other: Number) -> Vec:
-        """One instruction on each architecture. A NaN in `self` stays, so that no clamp hides one."""
-        return (self < other).pick(other, self) if self.code.isa.is_x86 else self._intrinsic("maximum", other)
+    def equals(self, other: Number) -> Flag:
+        return self._compare("==", other)
 
-    def min(self, other: Number) -> Vec:
-        return (self > other).pick(other, self) if self.code.isa.is_x86 else self._intrinsic("minimum", other)
+    def is_nan(self) -> Flag:
+        return ~self._compare("ord", self)
+
+    def at_least(self, limit: Number) -> Vec:
+        """One instruction on each architecture. A NaN in `self` stays, so that no clamp hides one."""
+        return (self < limit).pick(limit, self) if self.code.isa.is_x86 else self._intrinsic("maximum", limit)
+
+    def at_most(self, limit: Number) -> Vec:
+        return (self > limit).pick(limit, self) if self.code.isa.is_x86 else self._intrinsic("minimum", limit)
 
     def clamp(self, low: float, high: float) -> Vec:
-        return self.max(low).min(high)
+        return self.at_least(low).at_most(high)
+
+    def max(self, other: Vec) -> Vec:
+        """NaN if either is."""
+        return self.at_least(other)._with_nans_of(other)
+
+    def min(self, other: Vec) -> Vec:
+        return self.at_most(other)._with_nans_of(other)
+
+    def _with_nans_of(self, other: Vec) -> Vec:
+        """x86's maximum and minimum pass on only one operand's. A lane of all ones is a NaN."""
+        if not self.code.isa.is_x86:
+            return self
+        ones = Bits(self.code, other.is_nan().ir).converted("sext", I32)
+        return self.to_bits().viewed(I32).apply("or_", ones).to_vec()
+
+    def rounded(self) -> Vec:
+        """Halves go to the even neighbour."""
+        if self.code.isa.can_round:
+            return self._intrinsic("roundeven")
+        whole = 2.0**23  # from here on there are no fractions
+        return (abs(self) < whole).pick((abs(self) + whole - whole).with_sign_of(self), self)
+
+    def floor(self) -> Vec:
+        if self.code.isa.can_round:
+            return self._intrinsic("floor")
+        nearest = self.rounded()
+        return (nearest > self).pick(nearest - 1, nearest)
 
     def shuffle(self, lanes: Sequence[int]) -> Vec:
         """Lane i of the result is lane `lanes[i]` of this."""

@@ -1,5 +1,6 @@
 """Kernels that make each output pixel from a few input pixels, channel by channel: pooling and resizing."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -79,14 +80,15 @@ class Pooling(PerPixel):
         self, code: Code, at: dict[str, Pointer], image: Pointer, y: Int, x: Int, width: int
     ) -> list[Vec]:
         is_max = self.op.kind == "max"
-        totals = [code.vec(LOWEST if is_max else 0)] * len(code.vectors(width))
+        totals = [code.vec(-math.inf if is_max else 0)] * len(code.vectors(width))
         with self._taps(code, image, y, x, totals) as (tap, inside):
             values = [(tap + offset).load(used) for offset, used in code.vectors(width)]
             totals[:] = [
-                new.max(old) if is_max else new + old for new, old in zip(values, totals, strict=True)
+                old.max(new) if is_max else new + old for new, old in zip(values, totals, strict=True)
             ]
         if is_max:
-            return totals
+            padding = (inside < self.op.window.taps).pick(LOWEST, -math.inf)
+            return [total.at_least(padding) for total in totals] if any(self.op.window.pads) else totals
         share = (
             code.vec(1 / self.op.window.taps) if self.op.count_padding else 1 / inside.at_least(1).to_vec()
         )
