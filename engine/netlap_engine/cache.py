@@ -1,6 +1,7 @@
 """A disk cache that can only ever cost time: entries are checksummed, and appear whole or not at all."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import random
@@ -8,7 +9,10 @@ import re
 import stat
 import tempfile
 import warnings
+from collections.abc import Iterator
+from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
@@ -31,6 +35,24 @@ def cache_folder() -> Path:
         if not (folder := platformdirs.user_cache_dir("netlap")).startswith("~"):
             return Path(folder)
     raise UsageError("there is no home folder for the cache; NETLAP_CACHE_DIR chooses another folder")
+
+
+@functools.cache
+def source_digest() -> str:
+    """Of every file of the engine. A key that holds it cannot leave out code that shapes its entry."""
+    digest = hashlib.sha256()
+    for name, contents in _files_in(resources.files("netlap_engine")):
+        digest.update(f"{name!a} {len(contents)} ".encode() + contents)
+    return digest.hexdigest()
+
+
+def _files_in(folder: Any, prefix: str = "") -> Iterator[tuple[str, bytes]]:
+    """Through importlib, since the package may lie in a zip file."""
+    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
+        if entry.is_file():
+            yield prefix + entry.name, entry.read_bytes()
+        elif entry.is_dir() and entry.name != "__pycache__":
+            yield from _files_in(entry, f"{prefix}{entry.name}/")
 
 
 def read(section: str, key: str) -> bytes | None:

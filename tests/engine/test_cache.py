@@ -50,3 +50,14 @@ def test_a_user_without_a_home_has_no_cache_and_is_told(tmp_path, monkeypatch):
         cache.write("code", "key", ENTRY)
     assert cache.read("code", "key") is None
     assert not list(tmp_path.iterdir())
+
+
+def test_the_source_digest_follows_every_file_but_bytecode(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache.resources, "files", lambda package: tmp_path)
+    digests = []
+    for name in ("a.py", "ops/a.py", "shaders/deep/a.spv", "ops/__pycache__/a.pyc"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        for contents in ("1", "2"):
+            (tmp_path / name).write_text(contents)
+            digests.append(cache.source_digest.__wrapped__())
+    assert len(set(digests[:6])) == 6 and set(digests[5:]) == {digests[5]}

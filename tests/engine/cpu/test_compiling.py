@@ -1,8 +1,11 @@
 """The code cache, the choice of instruction set, and what the plan does with memory."""
 
+import os
 import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -32,6 +35,34 @@ def test_cached_code_is_used_without_generating_it(tmp_path, monkeypatch):
     check_on_cpu(small_graph())
     monkeypatch.setattr(compiler, "_parse", None)
     assert check_on_cpu(small_graph())
+
+
+def test_the_settings_say_whether_any_code_had_to_be_generated(tmp_path, monkeypatch):
+    def state():
+        with compile_graph(small_graph()) as runner:
+            return runner.settings.details["code_cache"]
+
+    monkeypatch.setenv("NETLAP_CACHE_DIR", str(tmp_path))
+    assert [state(), state()] == ["cold", "warm"]
+    for entry in list((tmp_path / "cpu").iterdir()):
+        entry.unlink()
+        assert state() == "cold"
+
+
+def test_code_is_generated_again_after_a_change_to_any_source(tmp_path, pytestconfig):
+    def state():
+        program = (
+            "from tests.engine.cpu.guarded import *; from tests.engine.graphs import *; g = Sketch(); "
+            "print(compile_graph(g.done(g.input('x', (1,)))).settings.details['code_cache'])"
+        )
+        paths = {"PYTHONPATH": f"{tmp_path}:{pytestconfig.rootpath}", "NETLAP_CACHE_DIR": str(tmp_path)}
+        return subprocess.check_output([sys.executable, "-c", program], env=os.environ | paths, text=True)
+
+    copy = shutil.copytree(Path(netlap_engine.__file__).parent, tmp_path / "netlap_engine")
+    assert [state(), state()] == ["cold\n", "warm\n"]
+    with (copy / "rounding.py").open("a") as source:
+        source.write("\n")
+    assert state() == "cold\n"
 
 
 @pytest.mark.parametrize(
@@ -148,7 +179,7 @@ def test_a_plan_that_would_not_fit_gives_up_winograd_and_says_so(monkeypatch):
         assert details["weight_bytes"] + details["arena_bytes"] <= limit << 20
         assert_close(runner.run(x)["layer_16"], reference_outputs(graph, x)["layer_16"])
         with compile_graph(graph, threads=1) as second:  # sharing weights does not stretch the limit
-            assert second.settings.details == details
+            assert second.settings.details == {**details, "code_cache": "warm"}
 
 
 def test_available_memory_is_within_the_cgroups_limit(tmp_path):

@@ -1,18 +1,20 @@
 """From kernels to addresses of machine code, through the disk cache."""
 
-import functools
 import hashlib
+import weakref
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any, Protocol
 
 import llvmlite
 import llvmlite.binding as llvm
 from llvmlite import ir
 
-from netlap_engine import cache
+from netlap_engine import cache, forking
 from netlap_engine.backends.cpu import host
 from netlap_engine.backends.cpu.isa import InstructionSet
+
+# Taken now, while the files are those that were imported: a package can be upgraded under a running process.
+_GENERATOR = f"{cache.source_digest()} {llvmlite.__version__} {llvm.llvm_version_info}"
 
 
 class Definable(Protocol):
@@ -28,12 +30,15 @@ class Library:
         machine = _target_machine(isa)
         # llvmlite's own memory manager keeps an object's code and constants within reach of each other.
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
+        weakref.finalize(self, _unload, self._engine).atexit = False
+        self.was_cached = True
         symbols = {}
         for function in dict.fromkeys(functions):
-            key = f"{_generator_version()} {isa} {function!r}"
+            key = f"{_GENERATOR} {_triple(isa)} {isa} {function!r}"
             symbols[function] = symbol = "netlap_" + hashlib.sha256(key.encode()).hexdigest()[:24]
             code = cache.read("cpu", key)
             if code is None:
+                self.was_cached = False
                 with llvm.create_context() as context, _parse(function, symbol, isa, context) as module:
                     code = machine.emit_object(module)
                 cache.write("cpu", key, code)
@@ -42,6 +47,11 @@ class Library:
         self.addresses: dict[Definable, int] = {
             function: self._engine.get_function_address(symbol) for function, symbol in symbols.items()
         }
+
+
+def _unload(engine: Any) -> None:
+    with forking.postponed():  # this too takes llvmlite's lock, in whichever thread collects garbage
+        engine.close()
 
 
 def assembly(function: Definable, isa: InstructionSet) -> str:
@@ -78,13 +88,3 @@ def _target_machine(isa: InstructionSet) -> Any:
     return target.create_target_machine(
         isa.llvm_cpu, features, opt=2, reloc="pic", codemodel="small", jit=True
     )
-
-
-@functools.cache
-def _generator_version() -> str:
-    """Changes whenever the same kernel might become other code."""
-    here = Path(__file__).parent
-    digest = hashlib.sha256(f"{llvmlite.__version__} {llvm.get_process_triple()}".encode())
-    for path in [*sorted(here.rglob("*.py")), here.parents[1] / "ops" / "window.py"]:
-        digest.update(path.read_bytes())
-    return digest.hexdigest()

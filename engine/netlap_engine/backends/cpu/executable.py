@@ -45,6 +45,7 @@ class Executable:
                 "the network has more layers, or a larger one, than the scheduler can count"
             )
         self._library = Library(machine.isa, (launch.typed for launch in launches))
+        self.was_cached = self._library.was_cached
         self._arrays = memory.arena(needs.lifetimes)
         for constant in needs.constants:
             self._arrays[constant] = memory.constant(constant, needs.weight_bytes // 4)

@@ -34,12 +34,17 @@ class CpuProgram(Program):
         self._output_shapes = {name: graph.shape(name) for name in graph.outputs}
         self.steps = lowered.steps
         self.packed = self._executable.packed
+        room = min(len(set(cpus or topology.allowed)), topology.quota or threads)
+        if "pool" not in options.common:
+            options.common["pool"] = Pool(machine.isa, threads, cpus, crowded=threads > room)
+        self._pool: Pool = options.common["pool"]
         details: dict[str, str | int] = {
             "isa": machine.isa.name,
             "arithmetic": f"{arithmetic.precision}-amx" if arithmetic.has_amx else arithmetic.name,
             "low_memory": machine.winograd_limit is not None,
             "weight_bytes": needs.weight_bytes,
             "arena_bytes": needs.arena_bytes,
+            "code_cache": "warm" if self._executable.was_cached and self._pool.was_cached else "cold",
         }
         if machine.isa.in_order:
             details["tuned_for"] = "in-order cores"
@@ -48,10 +53,6 @@ class CpuProgram(Program):
             f"{machine.isa.name}{kind} kernels{', low-memory plan' if details['low_memory'] else ''}"
         )
         self.settings = Settings("cpu", options.precision, description, threads, cpus, details=details)
-        room = min(len(set(cpus or topology.allowed)), topology.quota or threads)
-        if "pool" not in options.common:
-            options.common["pool"] = Pool(machine.isa, threads, cpus, crowded=threads > room)
-        self._pool: Pool = options.common["pool"]
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         outputs = self._bind(inputs)

@@ -29,6 +29,7 @@ class Pool:
         self, isa: InstructionSet, threads: int, cpus: tuple[int, ...] | None, crowded: bool
     ) -> None:
         self._library = Library(isa, [Run(), Serve(), Quit()])
+        self.was_cached = self._library.was_cached
         self._run, self._serve, self._quit = (
             self._function(self._library.addresses[function], parameters)
             for function, parameters in ((Run(), 6), (Serve(), 2), (Quit(), 1))
