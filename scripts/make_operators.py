@@ -8,9 +8,9 @@ from pathlib import Path
 
 from netlap_engine import ops
 from netlap_engine.backends.cpu.emit import functions as cpu_functions
-from netlap_engine.backends.cpu.lowering import LOWERINGS
+from netlap_engine.backends.cpu.lowering import registry
 from netlap_engine.backends.vulkan.plan import constants as vulkan_constants
-from netlap_engine.backends.vulkan.plan.lower import HAVE_SHADERS
+from netlap_engine.backends.vulkan.plan import planner
 from netlap_engine.formats.darknet import activations, cfg, forks
 from netlap_engine.formats.darknet import layers as darknet_layers
 from netlap_engine.formats.ncnn import layers as ncnn_layers
@@ -22,8 +22,6 @@ from netlap_engine.ops.activation import FUNCTIONS
 from netlap_engine.ops.detection import Detection
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/operators.md"
-# These have no CPU kernel of their own: batch norm becomes an Affine, and the others become views.
-REWRITTEN_FOR_THE_CPU = (ops.BatchNorm, ops.Constant, ops.Identity, ops.Slice, ops.Transpose)
 
 
 def names(items: Iterable[str]) -> str:
@@ -125,7 +123,7 @@ def back_ends() -> list[str]:
     kinds = [kind for kind in exported if issubclass(kind, Op) and kind not in (ops.HostOp, ops.Activation)]
     classes = {
         kind.__name__: support(
-            [kind in LOWERINGS or issubclass(kind, REWRITTEN_FOR_THE_CPU), issubclass(kind, HAVE_SHADERS)]
+            [kind in registry.LOWERINGS, kind in planner.LOWERINGS or kind is ops.YoloHead]
         )
         for kind in [*kinds, Detection]
     }

@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -20,7 +21,33 @@ MAX_TENSOR_ELEMENTS = 2**31 - 1
 
 
 class Op(ABC):
-    """An operator with its attributes. Subclasses are frozen dataclasses."""
+    """An operator with its attributes. Subclasses are frozen dataclasses.
+
+    Passes and back ends go by the traits below. Leaving one out is safe, and only costs speed.
+    """
+
+    is_view: ClassVar[bool] = False  # it picks its operand's values at even steps, so it may need no copy
+    is_elementwise: ClassVar[bool] = False  # each value comes from those at its own place, after broadcasting
+    is_product: ClassVar[bool] = False  # sums of products: the arithmetic that published figures count
+    has_filters: ClassVar[bool] = False  # a product with "weight": it takes a residual, and can be int8
+    takes_activation: ClassVar[bool] = False  # as its node's epilogue
+    keeps_axes: ClassVar[bool] = False  # each axis of the result means what it does in the operands
+    on_images: ClassVar[bool] = False  # it wants the channels of a pixel adjacent
+    on_rows: ClassVar[bool] = False  # it wants the last axis adjacent
+
+    @property
+    def keeps_grid(self) -> bool:
+        """Whether quantising its operands gives the same as quantising its result."""
+        return self.is_view
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether it is elementwise, and the largest value is still the largest afterwards."""
+        return False
+
+    def filter_axis(self, output: Shape) -> int:
+        """With `has_filters`, the axis of the result that has a position for each row of the weight."""
+        return len(output) - 1
 
     @property
     def type(self) -> str:

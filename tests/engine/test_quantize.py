@@ -11,7 +11,7 @@ import netlap_engine
 from netlap_engine import ModelError, UnsupportedError, UsageError, ops, passes
 from netlap_engine.calibration import Magnitudes
 from netlap_engine.ops import Grid, Quantize
-from netlap_engine.passes.grids import keeps_grid, known_grids, share_quantizers, storage_grids
+from netlap_engine.passes.grids import known_grids, share_quantizers, storage_grids
 from netlap_engine.passes.quantize import dequantize, is_quantized, quantize, tensors_to_quantize
 from netlap_engine.weights import Quantized, Stored
 from tests.engine.cpu.narrow_cases import with_int8_weights
@@ -90,7 +90,7 @@ def test_an_operator_keeps_a_grid_just_if_it_commutes_with_rounding(op, keeps, g
     values, rounding = signed_inputs(graph)["x"], Quantize(grid)
     early = op.reference([rounding.reference([values], {})], {})
     late = rounding.reference([op.reference([values], {})], {})
-    assert keeps_grid(graph.nodes[0]) == np.array_equal(early, late) == keeps
+    assert graph.nodes[0].op.keeps_grid == np.array_equal(early, late) == keeps
 
 
 def test_a_grid_is_known_until_something_leaves_it_or_mixes_it_with_another():

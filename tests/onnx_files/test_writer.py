@@ -8,10 +8,9 @@ import netlap_engine
 from netlap import zoo
 from netlap_engine import UnsupportedError, UsageError, formats, ops
 from netlap_engine.formats.onnx.writing import writer
-from netlap_engine.formats.onnx.writing.operators import TRANSLATIONS
-from netlap_engine.graph import Op
-from netlap_engine.ops.activation import FUNCTIONS
+from netlap_engine.passes.quantize import is_quantized
 from netlap_engine.weights import Stored, Unset
+from tests.engine.examples import each_example, graph_and_inputs
 from tests.engine.graphs import Sketch, assert_close, reference_outputs, signed_inputs
 from tests.engine.ncnn_format.oracle import slow_unless
 from tests.onnx_files.oracle import assert_same_with_batch_axis, run_in_onnxruntime
@@ -19,50 +18,6 @@ from tests.onnx_files.oracle import assert_same_with_batch_axis, run_in_onnxrunt
 Window = ops.Window
 IMAGE = (6, 9, 11)
 QUICK = ("cifar", "darknet", "resnet18", "yolov2-tiny", "yolov3-tiny")
-
-# The operator, its inputs' shapes and its weights' shapes.
-CASES = [
-    *((ops.Activation(kind, 0.3, 0.7), [IMAGE], {}) for kind in FUNCTIONS.keys() - {"log", "sqrt", "power"}),
-    (ops.Activation("power", 3), [IMAGE], {}),
-    (ops.Activation("elu", 0.5, 1), [IMAGE], {}),
-    (ops.Activation("hard_swish", 1 / 6, 0.5), [IMAGE], {}),
-    (ops.Activation("affine", 1, 0), [IMAGE], {}),
-    *((ops.Binary(kind), [IMAGE, (11,)], {}) for kind in ("add", "sub", "mul", "div", "max", "min")),
-    (ops.Affine(1), [IMAGE], {"scale": (9,), "bias": (9,)}),
-    (ops.BatchNorm(1e-3), [IMAGE], dict.fromkeys(("scale", "mean", "variance", "bias"), (6,))),
-    (ops.Constant((2, 3)), [], {"value": (6,)}),
-    (ops.Concat(2), [IMAGE, (6, 9, 2)], {}),
-    (ops.Conv(4, Window((3, 2), (2, 1), (0, 1, 2, 3), (1, 2)), 2), [IMAGE], {"weight": (4, 3, 3, 2)}),
-    (ops.Conv(4, Window((1, 1))), [(1, *IMAGE)], {"weight": (4, 6, 1, 1), "bias": (4,)}),
-    (ops.Dense((5, 1, 1)), [IMAGE], {"weight": (5, 594), "bias": (5,)}),
-    (ops.Linear(5), [IMAGE], {"weight": (5, 11), "bias": (5,)}),
-    (ops.Linear(5), [(11,)], {"weight": (5, 11)}),
-    (ops.MatMul(), [IMAGE, (11, 4)], {}),
-    (ops.LayerNorm(1e-3), [IMAGE], {"scale": (11,), "bias": (11,)}),
-    (ops.Identity(), [IMAGE], {}),
-    (ops.Reshape((54, 11)), [IMAGE], {}),
-    (ops.Transpose((2, 0, 1)), [IMAGE], {}),
-    (ops.Slice((range(6), range(8, -1, -2), range(1, 9, 3))), [IMAGE], {}),
-    (ops.Pad(((0, 2), (1, 0), (3, 4)), 0.5), [IMAGE], {}),
-    (ops.Upsample((2, 3)), [IMAGE], {}),
-    (ops.Pool("max", Window((2, 2), (2, 2), (0, 0, 1, 1))), [(6, 9, 10)], {}),
-    (ops.Pool("max", Window((2, 2), (1, 1), (1, 1, 1, 1), (2, 2))), [IMAGE], {}),
-    (ops.Pool("max", Window((2, 2), (1, 1), (2, 2, 2, 2), (3, 3))), [IMAGE], {}),
-    (ops.Pool("mean", Window((3, 3), (2, 2), (1, 1, 2, 2))), [IMAGE], {}),
-    (ops.Pool("mean", Window((3, 3), (2, 2), (1, 1, 2, 2)), count_padding=True), [IMAGE], {}),
-    (ops.Pool("mean", Window((2, 2), (1, 1), (3, 1, 0, 2), (2, 1))), [IMAGE], {}),
-    *((ops.Reduce(kind, axes), [IMAGE], {}) for kind in ("sum", "mean", "max") for axes in ((0,), (1, 2))),
-    *((ops.Softmax(axis), [shape], {}) for axis in (0, 2) for shape in (IMAGE, (5, 1, 1))),
-    (ops.Resize((18, 22), "linear", (0.5, 0.5), (-0.25, -0.25)), [IMAGE], {}),
-    (ops.Resize((17, 21), "linear", (0.5, 0.5)), [IMAGE], {}),
-    (ops.Resize((22, 27), "floor", (0.4, 0.4)), [IMAGE], {}),
-    (ops.Resize((7, 30), "linear", (1.1, 0.3), (0.2, -1)), [IMAGE], {}),
-    (ops.Resize((7, 30), "round_up", (1.1, 0.3), (0.2, -1)), [IMAGE], {}),
-    (ops.YoloHead(2, ((1, 2), (3, 4)), scale_xy=1.1), [(14, 3, 5)], {}),
-    (ops.YoloHead(2, ((1, 2), (3, 4)), class_softmax=True), [(14, 3, 5)], {}),
-    (ops.YoloHead(2, ((1, 2), (3, 4)), new_coords=True), [(14, 3, 5)], {}),
-    (ops.YoloV1Head(2, 2, 1, True), [(28, 1, 1)], {}),
-]
 
 
 def single(op, shapes, weights):
@@ -75,20 +30,13 @@ def operators_in(path):
     return collections.Counter(node.op_type for node in onnx.load(path).graph.node)
 
 
-@pytest.mark.parametrize("case", sorted(CASES, key=repr), ids=lambda case: repr(case[0]))
-def test_each_operator_means_the_same_to_onnxruntime(case, tmp_path):
-    graph = single(*case)
-    inputs = {name: 3 * x for name, x in signed_inputs(graph).items()}
-    formats.save_model(graph, tmp_path / "a.onnx", "fp32")
+@each_example()
+def test_each_operator_means_the_same_to_onnxruntime(example, tmp_path):
+    graph, inputs = graph_and_inputs(example)
+    formats.save_model(graph, tmp_path / "a.onnx", "int8" if is_quantized(graph) else "fp32")
     onnx.checker.check_model(tmp_path / "a.onnx", full_check=True)
     got = run_in_onnxruntime(tmp_path / "a.onnx", inputs)
     assert_same_with_batch_axis(got, reference_outputs(graph, inputs))
-
-
-def test_every_operator_with_kernels_can_be_written():
-    classes = {getattr(ops, name) for name in ops.__all__}
-    with_kernels = {c for c in classes if issubclass(c, Op) and not issubclass(c, ops.HostOp)}
-    assert with_kernels - {ops.BatchNorm} <= TRANSLATIONS.keys()
 
 
 @pytest.mark.parametrize("name", slow_unless(zoo.groups()["darknet"], *QUICK))

@@ -10,7 +10,7 @@ from netlap_engine.backends.base import BuildOptions, Program, Progress
 from netlap_engine.backends.reference import ReferenceProgram
 from netlap_engine.backends.split import build_split
 from netlap_engine.errors import NetlapWarning, UnsupportedError, UsageError, nearest, nearest_device
-from netlap_engine.graph import Graph, Node
+from netlap_engine.graph import Graph
 
 DEVICES = ("cpu", "reference", "vulkan")
 PRECISIONS = ("fp32", "fp16", "bf16", "int8")
@@ -74,18 +74,15 @@ def _build_for_cpu(graph: Graph, options: BuildOptions) -> Program:
             raise UnsupportedError(f"{reason}, and it has no {options.precision}")
         warnings.warn(reason, NetlapWarning, stacklevel=4)
         return ReferenceProgram(graph, options, fallbacks=(reason,))
+    from netlap_engine.backends.cpu.lowering import obstacle
     from netlap_engine.backends.cpu.program import CpuProgram
 
     return build_split(
         graph,
-        _needs_python,
+        lambda node: obstacle(graph, node),
         device=lambda part: CpuProgram(part, options),
         host=lambda part: ReferenceProgram(part, BuildOptions("reference")),
     )
-
-
-def _needs_python(node: Node) -> str | None:
-    return "runs in Python: it has no CPU kernel" if isinstance(node.op, ops.HostOp) else None
 
 
 def _build_for_vulkan(graph: Graph, options: BuildOptions) -> Program:

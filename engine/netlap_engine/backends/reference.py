@@ -14,7 +14,7 @@ from netlap_engine.graph import Graph, Node
 from netlap_engine.passes.grids import known_grids
 from netlap_engine.passes.prune import remove_dead
 from netlap_engine.topology.free_memory import require_memory
-from netlap_engine.weights import Array, Quantized, Shape
+from netlap_engine.weights import Array, Quantized
 
 
 def evaluate(node: Node, values: Mapping[str, Array], grid: ops.Grid | None = None) -> Array:
@@ -36,9 +36,7 @@ def evaluate(node: Node, values: Mapping[str, Array], grid: ops.Grid | None = No
 def _integer_product(node: Node, codes: Array, step: float, weight: Quantized) -> Array:
     """float64 holds every sum of codes exactly."""
     sums = node.op.reference([cast(Array, codes.astype(np.float64))], {"weight": weight.codes})
-    per_filter: Shape = (-1, 1, 1) if isinstance(node.op, ops.Conv) else (-1,)
-    if isinstance(node.op, ops.Dense):
-        per_filter = node.op.shape
+    per_filter = (-1, *[1] * (sums.ndim - 1 - node.op.filter_axis(sums.shape)))
     result = sums * (weight.steps.load().reshape(per_filter) * np.float64(step))
     if "bias" in node.weights:
         result += node.weights["bias"].load().reshape(per_filter)

@@ -1,4 +1,4 @@
-"""The operators. Each has its attributes, shape rule, cost and NumPy reference in one class."""
+"""The operators. Each has its attributes, traits, shape rule, cost and NumPy reference in one class."""
 
 from netlap_engine.ops.activation import Activation
 from netlap_engine.ops.arithmetic import Affine, BatchNorm, Binary, Constant

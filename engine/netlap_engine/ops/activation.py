@@ -63,6 +63,16 @@ class Activation(Op):
     alpha: float = 0.0
     beta: float = 0.0
 
+    is_elementwise = keeps_axes = True
+
+    @property
+    def keeps_grid(self) -> bool:
+        return self.kind == "relu"
+
+    @property
+    def keeps_order(self) -> bool:
+        return self.kind in ("relu", "clip", "sigmoid", "tanh") or (self.kind == "leaky" and self.alpha >= 0)
+
     def infer(self, inputs: Sequence[Shape], weights: Mapping[str, Shape]) -> Shape:
         require(self.kind in FUNCTIONS, f"unknown activation {self.kind!r}")
         return inputs[0]

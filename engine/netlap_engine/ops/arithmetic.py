@@ -41,6 +41,8 @@ class Binary(Op):
 
     kind: str
 
+    is_elementwise = keeps_axes = takes_activation = True
+
     def infer(self, inputs: Sequence[Shape], weights: Mapping[str, Shape]) -> Shape:
         require(self.kind in BINARY_FUNCTIONS and len(inputs) == 2, f"unknown operation {self.kind!r}")
         try:
@@ -62,6 +64,8 @@ class Affine(Op):
     """x * "scale" + optional "bias", which have one value for each position along `axis`."""
 
     axis: int = 0
+
+    is_elementwise = keeps_axes = takes_activation = True
 
     def infer(self, inputs: Sequence[Shape], weights: Mapping[str, Shape]) -> Shape:
         require_axis(self.axis, inputs[0])
@@ -89,6 +93,8 @@ class BatchNorm(Op):
     epsilon: float
     root_epsilon: float = 0.0
     axis: int = 0
+
+    is_elementwise = keeps_axes = True
 
     def infer(self, inputs: Sequence[Shape], weights: Mapping[str, Shape]) -> Shape:
         require_axis(self.axis, inputs[0])

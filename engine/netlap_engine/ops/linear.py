@@ -20,6 +20,11 @@ class Conv(Op):
     window: Window
     groups: int = 1
 
+    is_product = has_filters = takes_activation = on_images = True
+
+    def filter_axis(self, output: Shape) -> int:
+        return len(output) - 3
+
     def infer(self, inputs: Sequence[Shape], weights: Mapping[str, Shape]) -> Shape:
         channels, height, width = image(inputs[0])
         size = self.window.output_size(height, width)
@@ -51,9 +56,14 @@ class Dense(Op):
 
     shape: Shape
 
+    is_product = has_filters = takes_activation = on_rows = True
+
     @property
     def outputs(self) -> int:
         return math.prod(self.shape)
+
+    def filter_axis(self, output: Shape) -> int:
+        return output.index(self.outputs)
 
     def infer(self, inputs: Sequence[Shape], weights: Mapping[str, Shape]) -> Shape:
         require(self.outputs in self.shape, f"the result must be a vector, not {self.shape}")

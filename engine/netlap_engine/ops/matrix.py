@@ -17,6 +17,8 @@ class Linear(Op):
 
     outputs: int
 
+    is_product = has_filters = takes_activation = on_rows = True
+
     def infer(self, inputs: Sequence[Shape], weights: Mapping[str, Shape]) -> Shape:
         require_axis(0, inputs[0])
         require_weights(weights, weight=(self.outputs, inputs[0][-1]), bias=(self.outputs,))
@@ -35,6 +37,8 @@ class Linear(Op):
 @dataclass(frozen=True)
 class MatMul(Op):
     """(..., M, K) times (..., K, N), both computed at run time; the leading axes broadcast."""
+
+    is_product = on_rows = True
 
     def infer(self, inputs: Sequence[Shape], weights: Mapping[str, Shape]) -> Shape:
         left, right = inputs
@@ -59,6 +63,8 @@ class LayerNorm(Op):
     """(x - mean) / sqrt(variance + epsilon) * "scale" + optional "bias", along the last axis."""
 
     epsilon: float
+
+    on_rows = True
 
     def infer(self, inputs: Sequence[Shape], weights: Mapping[str, Shape]) -> Shape:
         require_axis(0, inputs[0])

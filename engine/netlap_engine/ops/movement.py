@@ -13,6 +13,8 @@ from netlap_engine.weights import Array, Shape, Weight
 
 @dataclass(frozen=True)
 class Identity(Op):
+    is_view = keeps_axes = True
+
     def infer(self, inputs: Sequence[Shape], weights: Mapping[str, Shape]) -> Shape:
         return inputs[0]
 
@@ -23,6 +25,8 @@ class Identity(Op):
 @dataclass(frozen=True)
 class Reshape(Op):
     shape: Shape
+
+    is_view = True
 
     def infer(self, inputs: Sequence[Shape], weights: Mapping[str, Shape]) -> Shape:
         require(
@@ -41,6 +45,8 @@ class Transpose(Op):
 
     order: tuple[int, ...]
 
+    is_view = True
+
     def infer(self, inputs: Sequence[Shape], weights: Mapping[str, Shape]) -> Shape:
         require(
             sorted(self.order) == list(range(len(inputs[0]))),
@@ -57,6 +63,8 @@ class Slice(Op):
     """For every axis, the positions to keep. Steps may be negative."""
 
     ranges: tuple[range, ...]
+
+    is_view = keeps_axes = True
 
     @classmethod
     def along(cls, shape: Shape, axis: int, kept: range) -> "Slice":
@@ -82,6 +90,8 @@ class Slice(Op):
 class Concat(Op):
     axis: int
 
+    keeps_axes = keeps_grid = True
+
     def infer(self, inputs: Sequence[Shape], weights: Mapping[str, Shape]) -> Shape:
         for shape in inputs:
             require_axis(self.axis, shape)
@@ -101,6 +111,12 @@ class Pad(Op):
     pads: tuple[tuple[int, int], ...]
     value: float = 0.0
 
+    keeps_axes = True
+
+    @property
+    def keeps_grid(self) -> bool:
+        return self.value == 0
+
     def infer(self, inputs: Sequence[Shape], weights: Mapping[str, Shape]) -> Shape:
         require(
             len(self.pads) == len(inputs[0]) and all(min(pair) >= 0 for pair in self.pads),
@@ -117,6 +133,8 @@ class Upsample(Op):
     """Repeats each pixel of an image (vertical, horizontal) times."""
 
     factors: tuple[int, int]
+
+    keeps_axes = keeps_grid = True
 
     def infer(self, inputs: Sequence[Shape], weights: Mapping[str, Shape]) -> Shape:
         _, height, width = image(inputs[0])

@@ -50,6 +50,8 @@ class Quantize(Op):
 
     grid: Grid
 
+    is_elementwise = keeps_axes = True
+
     def infer(self, inputs: Sequence[Shape], weights: Mapping[str, Shape]) -> Shape:
         grid = self.grid
         require(_SCALES[0] <= grid.scale <= _SCALES[1], f"cannot quantise with the scale {grid.scale:g}")

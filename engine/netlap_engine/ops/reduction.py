@@ -23,6 +23,17 @@ class Pool(Op):
     window: Window
     count_padding: bool = False  # whether a mean divides by the whole window
 
+    on_images = True
+
+    @property
+    def keeps_grid(self) -> bool:
+        """A max does, unless a window can lie wholly in the padding."""
+        (top, left, bottom, right), (height, width) = self.window.pads, self.window.kernel
+        reaches_image = (
+            self.window.dilation == (1, 1) and max(top, bottom) < height and max(left, right) < width
+        )
+        return self.kind == "max" and reaches_image
+
     def infer(self, inputs: Sequence[Shape], weights: Mapping[str, Shape]) -> Shape:
         require(self.kind in ("max", "mean"), f"unknown pooling {self.kind!r}")
         _, height, width = image(inputs[0])

@@ -33,6 +33,8 @@ class Resize(Op):
     step: tuple[float, float]
     origin: tuple[float, float] = (0.0, 0.0)
 
+    on_images = True
+
     def taps(self, axis: int, extent: int) -> tuple[NDArray[np.int32], NDArray[np.int32], Array]:
         """For each output position on axis 0 or 1: two input positions, and the second's share."""
         position = np.clip(np.arange(self.size[axis]) * self.step[axis] + self.origin[axis], 0, extent - 1)
@@ -40,6 +42,10 @@ class Resize(Op):
             position = _ROUNDING[self.mode](position)
         low = np.floor(position)
         return low.astype(np.int32), np.ceil(position).astype(np.int32), (position - low).astype(np.float32)
+
+    @property
+    def keeps_grid(self) -> bool:
+        return self.mode != "linear"
 
     def infer(self, inputs: Sequence[Shape], weights: Mapping[str, Shape]) -> Shape:
         image(inputs[0])

@@ -32,12 +32,7 @@ def fold_batch_norm(graph: Graph) -> Graph:
 
 
 def _scales_filters(graph: Graph, producer: Node, axis: int) -> bool:
-    shape = graph.shape(producer.name)
-    if isinstance(producer.op, ops.Conv):
-        return axis == len(shape) - 3
-    if isinstance(producer.op, ops.Linear):
-        return axis == len(shape) - 1
-    return isinstance(producer.op, ops.Dense) and shape[axis] == producer.op.outputs
+    return producer.op.has_filters and axis == producer.op.filter_axis(graph.shape(producer.name))
 
 
 def _as_affine(node: Node) -> Node:

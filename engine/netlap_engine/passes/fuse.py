@@ -3,11 +3,8 @@
 from dataclasses import replace
 
 from netlap_engine import ops
-from netlap_engine.graph import Graph, Node, Op
+from netlap_engine.graph import Graph, Node
 from netlap_engine.passes.merge import merge_pairs
-
-TAKES_RESIDUAL = (ops.Conv, ops.Dense, ops.Linear)
-TAKES_ACTIVATION = (*TAKES_RESIDUAL, ops.Binary, ops.Affine)
 
 
 def fuse_epilogues(graph: Graph) -> Graph:
@@ -19,11 +16,11 @@ def fuse_epilogues(graph: Graph) -> Graph:
             return None
         if node.name in rounded_addends:
             return replace(producer, epilogue=replace(epilogue, activation=node.op))
-        if isinstance(node.op, ops.Activation) and isinstance(producer.op, TAKES_ACTIVATION):
+        if isinstance(node.op, ops.Activation) and producer.op.takes_activation:
             if epilogue.activation is None and epilogue.residual is None:
                 return replace(producer, epilogue=replace(epilogue, activation=node.op))
             return replace(producer, epilogue=replace(epilogue, final=node.op))
-        if node.op == ops.Binary("add") and isinstance(producer.op, TAKES_RESIDUAL):
+        if node.op == ops.Binary("add") and producer.op.has_filters:
             (other,) = (name for name in node.inputs if name != producer.name)
             if epilogue.residual is None and graph.shape(other) == graph.shape(producer.name):
                 return replace(producer, epilogue=replace(epilogue, residual=other))
@@ -39,16 +36,16 @@ def _rounded_addends(graph: Graph) -> set[str]:
     """
     nodes, readers = {node.name: node for node in graph.nodes}, graph.readers()
     position = {name: index for index, name in enumerate(nodes)}
-
-    def is_private(name: str, kinds: type[Op] | tuple[type[Op], ...]) -> bool:
-        is_one = name in nodes and isinstance(nodes[name].op, kinds)
-        return is_one and len(readers[name]) == 1 and name not in graph.outputs
+    private = {name for name in nodes if len(readers[name]) == 1 and name not in graph.outputs}
+    products = {name for name in private if nodes[name].op.has_filters}
+    quantizers = {name for name in private if isinstance(nodes[name].op, ops.Quantize)}
 
     found = set()
     for node in graph.nodes:
         if node.op == ops.Binary("add") and len(set(map(graph.shape, node.inputs))) == 1:
-            rounded = [name for name in node.inputs if is_private(name, ops.Quantize)]
-            rounded = [name for name in rounded if is_private(nodes[name].inputs[0], TAKES_RESIDUAL)]
-            if rounded and not any(is_private(name, TAKES_RESIDUAL) for name in node.inputs):
+            rounded = [
+                name for name in node.inputs if name in quantizers and nodes[name].inputs[0] in products
+            ]
+            if rounded and products.isdisjoint(node.inputs):
                 found.add(max(rounded, key=position.__getitem__))
     return found

@@ -11,22 +11,6 @@ from netlap_engine.graph import Graph, Node, Tensor, unused_name
 from netlap_engine.passes.prune import remove_identities
 from netlap_engine.weights import Quantized
 
-_VIEWS = (ops.Identity, ops.Reshape, ops.Slice, ops.Transpose)
-_MOVEMENTS = (*_VIEWS, ops.Concat, ops.Upsample)
-
-
-def keeps_grid(node: Node) -> bool:
-    """Whether quantising its operands gives the same as quantising its result."""
-    match node.op:
-        case ops.Activation(kind="relu") | ops.Pad(value=0):
-            return True
-        case ops.Pool(kind="max", window=window):  # unless a window can lie wholly in the padding
-            (top, left, bottom, right), (height, width) = window.pads, window.kernel
-            return window.dilation == (1, 1) and max(top, bottom) < height and max(left, right) < width
-        case ops.Resize(mode=mode):
-            return mode != "linear"
-    return isinstance(node.op, _MOVEMENTS)
-
 
 def known_grids(graph: Graph) -> dict[str, ops.Grid]:
     """The tensors whose values lie on a grid. A product of one and `Quantized` weights is an integer one."""
@@ -34,7 +18,7 @@ def known_grids(graph: Graph) -> dict[str, ops.Grid]:
     for node in graph.nodes:
         if isinstance(node.op, ops.Quantize):
             grids[node.name] = node.op.grid
-        elif keeps_grid(node) and (grid := _only({grids.get(name) for name in node.inputs})):
+        elif node.op.keeps_grid and (grid := _only({grids.get(name) for name in node.inputs})):
             grids[node.name] = grid
     return grids
 
@@ -50,14 +34,14 @@ def storage_grids(graph: Graph) -> dict[str, ops.Grid]:
     def wanted_by(reader: Node) -> ops.Grid | None:
         if isinstance(reader.op, ops.Quantize):
             return reader.op.grid
-        return early.get(reader.name) if keeps_grid(reader) else None
+        return early.get(reader.name) if reader.op.keeps_grid else None
 
     for node in reversed(graph.nodes):
         if node.name not in outputs and (grid := _only(set(map(wanted_by, readers[node.name])))):
             early[node.name] = grid
     grids = early | known
     for node in graph.nodes:  # a view of floats stays one: quantising it here would be a copy all the same
-        is_view = isinstance(node.op, _VIEWS) and grids.get(node.inputs[0]) != grids.get(node.name)
+        is_view = node.op.is_view and grids.get(node.inputs[0]) != grids.get(node.name)
         if is_view or isinstance(node.op, ops.Constant):
             grids.pop(node.name, None)
     return grids

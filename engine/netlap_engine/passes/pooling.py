@@ -1,31 +1,51 @@
-"""When a convolution may compute the 2x2 max pool that follows it, and so write a quarter as much."""
+"""A 2x2 max pool fused into the convolution before it, which then writes a quarter as much."""
 
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from netlap_engine import ops
-from netlap_engine.graph import Graph, Node, Op
+from netlap_engine.graph import Epilogue, Graph, Node
+from netlap_engine.passes.merge import merge_pairs
+from netlap_engine.weights import Array, Shape, Weight
 
 HALVING = ops.Pool("max", ops.Window((2, 2), (2, 2)))
 
 
-def may_pool_first(graph: Graph, producer: Node, reader: Node) -> bool:
-    """Whether `reader` is HALVING of a convolution, and gives the same if it comes before the epilogue."""
-    epilogue = producer.epilogue
-    return (
-        type(producer.op) is ops.Conv
-        and epilogue.residual is None
-        and all(map(_keeps_order, (epilogue.activation, epilogue.final)))
-        and _halves(graph, reader)
-    )
+@dataclass(frozen=True)
+class PooledConv(ops.Conv):
+    """Its epilogue applies after the pooling."""
+
+    @property
+    def type(self) -> str:
+        return "Conv"
+
+    def infer(self, inputs: Sequence[Shape], weights: Mapping[str, Shape]) -> Shape:
+        return HALVING.infer([super().infer(inputs, weights)], {})
+
+    def flops(self, inputs: Sequence[Shape], output: Shape) -> int:
+        return super().flops(inputs, (self.filters, *self.window.output_size(inputs[0][-2], inputs[0][-1])))
+
+    def reference(self, inputs: Sequence[Array], weights: Mapping[str, Weight]) -> Array:
+        return HALVING.reference([super().reference(inputs, weights)], {})
 
 
-def _keeps_order(activation: Op | None) -> bool:
-    """Whether the largest value is still the largest afterwards."""
-    if not isinstance(activation, ops.Activation):
-        return activation is None
-    return activation.kind in ("relu", "clip", "sigmoid", "tanh") or (
-        activation.kind == "leaky" and activation.alpha >= 0
-    )
+def fuse_pooling(graph: Graph, *, grouped: bool) -> Graph:
+    """`grouped` says whether the back end can pool in a convolution that has groups."""
+
+    def fuse(producer: Node, node: Node) -> Node | None:
+        conv = producer.op
+        if type(conv) is not ops.Conv or (conv.groups > 1 and not grouped):
+            return None
+        if not (_halves(graph, node) and _may_pool_first(producer.epilogue)):
+            return None
+        return replace(producer, op=PooledConv(conv.filters, conv.window, conv.groups))
+
+    return merge_pairs(graph, fuse)
+
+
+def _may_pool_first(epilogue: Epilogue) -> bool:
+    activations = filter(None, (epilogue.activation, epilogue.final))
+    return epilogue.residual is None and all(each.keeps_order for each in activations)
 
 
 def _halves(graph: Graph, node: Node) -> bool:

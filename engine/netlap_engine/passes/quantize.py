@@ -6,9 +6,8 @@ from dataclasses import replace
 
 from netlap_engine import ops
 from netlap_engine.graph import Graph, Node, unused_name
-from netlap_engine.passes.fuse import TAKES_RESIDUAL as PRODUCTS
 from netlap_engine.passes.fuse import fuse_epilogues
-from netlap_engine.passes.grids import keeps_grid, known_grids
+from netlap_engine.passes.grids import known_grids
 from netlap_engine.weights import Quantized
 
 
@@ -26,9 +25,9 @@ def tensors_to_quantize(graph: Graph) -> set[str]:
     before_product: set[str] = set()
     of_layers = {name for layer in graph.layers for name in layer.outputs} or graph.tensors
     for node in reversed(fuse_epilogues(graph).nodes):
-        if isinstance(node.op, PRODUCTS):
+        if node.op.has_filters:
             chosen.add(node.inputs[0])
-        if isinstance(node.op, PRODUCTS) or node.name in before_product:
+        if node.op.has_filters or node.name in before_product:
             before_product.update(node.reads)
         shape = graph.shape(node.name)
         is_image = _is_convolutional(node, shape) and math.prod(shape[-2:]) > 1
@@ -42,7 +41,7 @@ def _is_convolutional(node: Node, shape: tuple[int, ...]) -> bool:
     """Transformers' activations have outliers, and lose too much when more than their products is rounded."""
     if isinstance(node.op, ops.Conv | ops.Pool):
         return True
-    return isinstance(node.op, ops.Binary | ops.Activation | ops.Affine) and len(shape) >= 3 and shape[-3] > 1
+    return node.op.is_elementwise and len(shape) >= 3 and shape[-3] > 1
 
 
 def quantize(graph: Graph, ranges: Mapping[str, float]) -> Graph:
@@ -63,7 +62,7 @@ def quantize(graph: Graph, ranges: Mapping[str, float]) -> Graph:
     for node in graph.nodes:
         for name in node.inputs:  # of these, only the graph's inputs have no Quantize yet
             add_quantizer(name, node.sources[:1])
-        if isinstance(node.op, PRODUCTS) and node.inputs[0] in rounded:
+        if node.op.has_filters and node.inputs[0] in rounded:
             node = _with_rounded_weight(node)
         nodes.append(replace(node, inputs=tuple(rounded.get(name, name) for name in node.inputs)))
         add_quantizer(node.name, node.sources[-1:])
@@ -77,7 +76,7 @@ def fit_grids(graph: Graph, ranges: Mapping[str, float]) -> Graph:
     def fitted(node: Node) -> Node:
         if isinstance(node.op, ops.Quantize):
             return replace(node, op=ops.Quantize(grids[node.inputs[0]]))
-        is_integer = isinstance(node.op, PRODUCTS) and node.inputs[0] in on_a_grid
+        is_integer = node.op.has_filters and node.inputs[0] in on_a_grid
         return _with_rounded_weight(node) if is_integer else node
 
     return graph.with_nodes(map(fitted, graph.nodes))
@@ -104,8 +103,8 @@ def _grid_groups(graph: Graph) -> Callable[[str], str]:
             leader[name], name = leader.get(above, above), above
         return name
 
-    for node in filter(keeps_grid, graph.nodes):
-        for name in node.inputs:
+    for node in graph.nodes:
+        for name in node.inputs if node.op.keeps_grid else ():
             leader[find(name)] = find(node.name)
     return find
 

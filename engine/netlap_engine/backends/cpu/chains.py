@@ -22,6 +22,8 @@ class Chain(Op):
 
     steps: Steps
 
+    is_elementwise = keeps_axes = True
+
     @property
     def type(self) -> str:
         return "Binary"

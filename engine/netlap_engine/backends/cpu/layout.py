@@ -6,41 +6,28 @@ their producers can write there.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from netlap_engine import ops
-from netlap_engine.backends.cpu.chains import Chain
 from netlap_engine.backends.cpu.elements import FLOAT32, Element
 from netlap_engine.backends.cpu.kernels.stem import MOST_CHANNELS
 from netlap_engine.backends.cpu.packing import as_stored
 from netlap_engine.backends.cpu.views import External, View, channels_last
 from netlap_engine.graph import Graph, Node
 
-_ON_IMAGES = (ops.Conv, ops.Pool, ops.Resize)
-_ON_ROWS = (ops.Dense, ops.Linear, ops.MatMul, ops.LayerNorm)
-_KEEP_AXES = (
-    ops.Activation,
-    ops.Affine,
-    ops.Binary,
-    ops.Concat,
-    ops.Identity,
-    ops.Pad,
-    ops.Quantize,
-    ops.Slice,
-    ops.Upsample,
-    Chain,
-)
-_WRITE_ANYWHERE = (ops.Activation, ops.Affine, ops.Binary, ops.Softmax, ops.YoloHead, Chain)
-
 
 class Layout:
-    def __init__(self, graph: Graph, left_operand: Element, grids: Mapping[str, ops.Grid]) -> None:
+    def __init__(
+        self, graph: Graph, left_operand: Element, grids: Mapping[str, ops.Grid], anywhere: Container[str]
+    ) -> None:
         """Tensors with one of the `grids` are held as codes. If the arithmetic's `left_operand` is a float
         type, so are the images on the way to a convolution. All else is float32.
+        The nodes named in `anywhere` can write with any strides.
         """
         self._graph = graph
         self._operand = left_operand
         self._grids = grids
+        self._anywhere = anywhere
         self._read = set(graph.readers())
         self._feeds_images = self._find_image_operands()
         self._orders: dict[str, tuple[int, ...]] = {}  # of the tensors that have a buffer of their own
@@ -54,7 +41,7 @@ class Layout:
     def _find_image_operands(self) -> set[str]:
         found: set[str] = set()
         for node in reversed(self._graph.nodes):
-            if isinstance(node.op, _ON_IMAGES) or (isinstance(node.op, _KEEP_AXES) and node.name in found):
+            if node.op.on_images or (node.op.keeps_axes and node.name in found):
                 found.update(name for name in node.reads if len(self._graph.shape(name)) >= 3)
         return found
 
@@ -86,11 +73,7 @@ class Layout:
 
     def _fresh(self, node: Node) -> View:
         graph, shape = self._graph, self._graph.shape(node.name)
-        if (
-            isinstance(node.op, _WRITE_ANYWHERE)
-            and node.name in graph.outputs
-            and node.name not in self._read
-        ):
+        if node.name in self._anywhere and node.name in graph.outputs and node.name not in self._read:
             return external(graph, node.name, is_output=True)
         order = self._orders[node.name] = self._order(node)
         element = self._element(node)
@@ -110,12 +93,12 @@ class Layout:
 
     def _order(self, node: Node) -> tuple[int, ...]:
         rank = len(self._graph.shape(node.name))
-        if isinstance(node.op, _ON_ROWS):
+        if node.op.on_rows:
             return tuple(range(rank))
         is_picture = rank >= 3 and self._graph.shape(node.name)[-3] <= MOST_CHANNELS
         if isinstance(node.op, ops.Quantize) and is_picture:  # the stem kernel takes it as it lies
             return self.views[node.inputs[0]].order
-        if isinstance(node.op, _ON_IMAGES) or node.name in self._feeds_images:
+        if node.op.on_images or node.name in self._feeds_images:
             return channels_last(rank)
         alike = [self.views[name] for name in node.inputs if len(self.views[name].shape) == rank]
         if not alike or isinstance(node.op, ops.Reshape):

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import sys
+from contextlib import closing
 
 import numpy as np
 
@@ -12,7 +13,6 @@ from netlap_engine.backends.base import BuildOptions
 from netlap_engine.backends.vulkan.survey import ANSWER_MARK
 from netlap_engine.errors import DeviceError, NetlapError
 from netlap_engine.graph import Graph, GraphBuilder
-from netlap_engine.runner import Runner
 from netlap_engine.weights import Array, Unset
 
 
@@ -50,8 +50,9 @@ def _small_network() -> Graph:
 
 
 def _result(graph: Graph, options: BuildOptions) -> Array:
-    with Runner(graph, build_program(graph, options)) as runner:
-        return runner.run(runner.synthetic_inputs())[graph.outputs[0]]
+    inputs = {name: synthetic.make_input(graph.shape(name)) for name in graph.inputs}
+    with closing(build_program(graph, options)) as program:
+        return program.run(inputs)[graph.outputs[0]]
 
 
 def main(question: str) -> None:

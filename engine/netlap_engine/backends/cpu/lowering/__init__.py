@@ -1,46 +1,21 @@
 """From a graph to kernel launches."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 from netlap_engine import ops, passes
 from netlap_engine.backends.base import Step
-from netlap_engine.backends.cpu.chains import Chain, fuse_chains
+from netlap_engine.backends.cpu.chains import fuse_chains
 from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
 from netlap_engine.backends.cpu.layout import Layout, external
-from netlap_engine.backends.cpu.lowering import convolutions, elementwise, products, reductions
+from netlap_engine.backends.cpu.lowering import elementwise
 from netlap_engine.backends.cpu.lowering.plan import CpuPlan, Launch
-from netlap_engine.backends.cpu.lowering.pooled import PooledConv, fuse_pooling
+from netlap_engine.backends.cpu.lowering.registry import LOWERINGS, Lowering
 from netlap_engine.backends.cpu.machine import Machine
 from netlap_engine.backends.cpu.views import External, View
 from netlap_engine.errors import UnsupportedError
-from netlap_engine.graph import Graph, Node, Op
+from netlap_engine.graph import Graph, Node
 from netlap_engine.passes.grids import storage_grids, without_idle_quantizers
-
-# Identity, Slice, Transpose and Constant are never computed: the layout makes them views.
-LOWERINGS: dict[type[Op], Callable[[CpuPlan, Node, Any, View], None]] = {
-    ops.Activation: elementwise.activation,
-    ops.Affine: elementwise.affine,
-    ops.Binary: elementwise.binary,
-    ops.Concat: elementwise.concat,
-    ops.Conv: convolutions.convolution,
-    ops.Dense: products.linear,
-    ops.LayerNorm: reductions.layer_norm,
-    ops.Linear: products.linear,
-    ops.MatMul: products.matmul,
-    ops.Pad: elementwise.pad,
-    ops.Pool: reductions.pool,
-    ops.Quantize: elementwise.quantize,
-    ops.Reduce: reductions.reduce,
-    ops.Reshape: elementwise.reshape,
-    ops.Resize: reductions.resize,
-    ops.Softmax: reductions.softmax,
-    ops.Upsample: elementwise.upsample,
-    ops.YoloHead: reductions.yolo_head,
-    Chain: elementwise.binary,
-    PooledConv: convolutions.convolution,
-}
+from netlap_engine.passes.pooling import fuse_pooling
 
 
 @dataclass(frozen=True)
@@ -50,11 +25,18 @@ class Lowered:
     step_ends: tuple[int, ...]  # for each step, the index of the launch after its last
 
 
+def obstacle(graph: Graph, node: Node) -> str | None:
+    """Why the node cannot run in kernels, if it cannot."""
+    return None if LOWERINGS.find(graph, node) else "runs in Python: it has no CPU kernel"
+
+
 def lower(graph: Graph, machine: Machine) -> Lowered:
     graph = passes.optimise(graph)
     grids = storage_grids(graph)
-    graph = fuse_chains(fuse_pooling(without_idle_quantizers(graph, grids)), grids)
-    layout = Layout(graph, machine.arithmetic.inputs, grids)
+    graph = fuse_chains(fuse_pooling(without_idle_quantizers(graph, grids), grouped=True), grids)
+    lowerings = {node.name: _lowering(graph, node) for node in graph.nodes}
+    anywhere = {name for name, lowering in lowerings.items() if lowering.writes_anywhere}
+    layout = Layout(graph, machine.arithmetic.inputs, grids, anywhere)
     plan = CpuPlan(machine, layout.views)
     plan.twins.update(_twins(graph, layout))
     steps: list[Step] = []
@@ -67,9 +49,7 @@ def lower(graph: Graph, machine: Machine) -> Lowered:
 
     for node in graph.nodes:
         if node.name in layout.computed:
-            if type(node.op) not in LOWERINGS:
-                raise UnsupportedError(f"{node.name}: the CPU has no kernel for {node.op.type}")
-            LOWERINGS[type(node.op)](plan, node, node.op, layout.views[node.name])
+            lowerings[node.name].launch(plan, node, node.op, layout.views[node.name])
         if len(plan.launches) > ends[-1]:
             steps.append(replace(Step.of(graph, node, new_kernels()), bytes=_bytes_moved(plan, node)))
 
@@ -83,6 +63,12 @@ def lower(graph: Graph, machine: Machine) -> Lowered:
                 Step(f"{name} (out)", "Output", sources.get(name, ()), new_kernels(), view.shape, 0, moved)
             )
     return Lowered(tuple(plan.launches), tuple(steps), tuple(ends[1:]))
+
+
+def _lowering(graph: Graph, node: Node) -> Lowering:
+    if lowering := LOWERINGS.find(graph, node):
+        return lowering
+    raise UnsupportedError(f"{node.name}: the CPU has no kernel for {node.op.type}")
 
 
 def _twins(graph: Graph, layout: Layout) -> dict[str, View]:

@@ -16,17 +16,18 @@ from netlap_engine.backends.cpu.lowering import costs, reductions
 from netlap_engine.backends.cpu.lowering.elementwise import as_pixels
 from netlap_engine.backends.cpu.lowering.jobs import ProductJob, job_for
 from netlap_engine.backends.cpu.lowering.plan import CpuPlan
-from netlap_engine.backends.cpu.lowering.pooled import PooledConv
 from netlap_engine.backends.cpu.lowering.products import windowed_product
+from netlap_engine.backends.cpu.lowering.registry import lowers
 from netlap_engine.backends.cpu.views import Buffer, View, channels_last
 from netlap_engine.graph import Node
-from netlap_engine.passes.pooling import HALVING
+from netlap_engine.passes.pooling import HALVING, PooledConv
 from netlap_engine.rounding import ceil_div, round_up
 
 WIDEST_DEPTHWISE = 31  # its taps along a row are unrolled
 DEEP_STEM = 64  # values under a window; from here on, bf16 gains more from AMX than gathering costs
 
 
+@lowers(ops.Conv)
 def convolution(plan: CpuPlan, node: Node, op: ops.Conv, output: View) -> None:
     assert output.image.channel == 1 and output.image.row == output.image.width * output.image.pixel
     added, twin = node.epilogue.residual, plan.twins.get(node.name)

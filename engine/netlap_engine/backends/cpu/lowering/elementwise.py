@@ -10,12 +10,15 @@ from netlap_engine import ops
 from netlap_engine.backends.cpu import packing
 from netlap_engine.backends.cpu.chains import Chain, fused_activations, steps_of
 from netlap_engine.backends.cpu.elements import Element
+from netlap_engine.backends.cpu.emit.functions import ACTIVATIONS, BINARY
 from netlap_engine.backends.cpu.kernels.base import LINE
 from netlap_engine.backends.cpu.kernels.strided import Axis, Interleave, Map
 from netlap_engine.backends.cpu.lowering.plan import CpuPlan
+from netlap_engine.backends.cpu.lowering.registry import lowers
 from netlap_engine.backends.cpu.machine import LEAST_TASK
 from netlap_engine.backends.cpu.views import View, channels_last
-from netlap_engine.graph import Node
+from netlap_engine.backends.registry import all_float
+from netlap_engine.graph import Graph, Node, Op
 from netlap_engine.rounding import ceil_div
 
 TRANSPOSED_PIECE = 64  # cache lines that a transposing copy keeps in L1 until it has used them up
@@ -109,19 +112,34 @@ def as_pixels(plan: CpuPlan, view: View, evenly_spaced: bool = False, element: E
     return view if ready else rearranged(plan, view, channels_last(len(view.shape)), element)
 
 
+def _has_function(graph: Graph, node: Node) -> bool:
+    steps = (node.op,) if isinstance(node.op, ops.Activation) else steps_of(node)
+    known = (step in BINARY if isinstance(step, str) else step.kind in ACTIVATIONS for step in steps)
+    return all_float(graph, node) and all(known)
+
+
+@lowers(ops.Constant, ops.Identity, ops.Slice, ops.Transpose)
+def nothing(plan: CpuPlan, node: Node, op: Op, output: View) -> None:
+    """The layout has made it a view, so there is nothing to launch."""
+
+
+@lowers(ops.Activation, when=_has_function, writes_anywhere=True)
 def activation(plan: CpuPlan, node: Node, op: ops.Activation, output: View) -> None:
     apply(plan, output, [plan.operand(node)], [op])
 
 
+@lowers(ops.Quantize)
 def quantize(plan: CpuPlan, node: Node, op: ops.Quantize, output: View) -> None:
     if plan.twins.get(node.inputs[0]) != output:
         apply(plan, output, [plan.operand(node)])
 
 
+@lowers(ops.Binary, Chain, when=_has_function, writes_anywhere=True)
 def binary(plan: CpuPlan, node: Node, op: ops.Binary | Chain, output: View) -> None:
     apply(plan, output, [plan.views[name] for name in node.inputs], steps_of(node))
 
 
+@lowers(ops.Affine, ops.BatchNorm, writes_anywhere=True)  # which arrives as an Affine
 def affine(plan: CpuPlan, node: Node, op: ops.Affine, output: View) -> None:
     channels = output.shape[op.axis]
     shape = (channels, *[1] * (len(output.shape) - op.axis - 1))
@@ -132,10 +150,12 @@ def affine(plan: CpuPlan, node: Node, op: ops.Affine, output: View) -> None:
     apply(plan, output, [plan.operand(node), scale, bias], ["mul", "add", *fused_activations(node)])
 
 
+@lowers(ops.Reshape)
 def reshape(plan: CpuPlan, node: Node, op: ops.Reshape, output: View) -> None:
     apply(plan, output.split(plan.operand(node).shape), [plan.operand(node)])
 
 
+@lowers(ops.Concat)
 def concat(plan: CpuPlan, node: Node, op: ops.Concat, output: View) -> None:
     start = 0
     for operand in (plan.views[name] for name in node.inputs):
@@ -145,6 +165,7 @@ def concat(plan: CpuPlan, node: Node, op: ops.Concat, output: View) -> None:
             apply(plan, part, [operand])
 
 
+@lowers(ops.Pad)
 def pad(plan: CpuPlan, node: Node, op: ops.Pad, output: View) -> None:
     value = View(packing.table(np.array([op.value], np.float32)).buffer, (), ())
     for axis, (before, after) in enumerate(op.pads):
@@ -156,6 +177,7 @@ def pad(plan: CpuPlan, node: Node, op: ops.Pad, output: View) -> None:
     apply(plan, output, [plan.operand(node)])
 
 
+@lowers(ops.Upsample)
 def upsample(plan: CpuPlan, node: Node, op: ops.Upsample, output: View) -> None:
     channels, height, width = plan.operand(node).shape[-3:]
     repeated = output.split((channels, height, op.factors[0], width, op.factors[1]))

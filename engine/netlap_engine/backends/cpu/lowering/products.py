@@ -15,6 +15,7 @@ from netlap_engine.backends.cpu.lowering import costs
 from netlap_engine.backends.cpu.lowering.elementwise import apply, rearranged
 from netlap_engine.backends.cpu.lowering.jobs import ProductJob, job_for
 from netlap_engine.backends.cpu.lowering.plan import CpuPlan
+from netlap_engine.backends.cpu.lowering.registry import lowers
 from netlap_engine.backends.cpu.views import View
 from netlap_engine.graph import Node
 from netlap_engine.rounding import ceil_div, round_up
@@ -66,6 +67,7 @@ def _as_rows(plan: CpuPlan, view: View, width: int) -> View:
     return copy
 
 
+@lowers(ops.Linear, ops.Dense)
 def linear(plan: CpuPlan, node: Node, op: ops.Linear | ops.Dense, output: View) -> None:
     """A 1x1 convolution over the rows; or, for a dense layer on an image, one window that covers it."""
     filters, depth = node.weights["weight"].shape
@@ -84,6 +86,7 @@ def linear(plan: CpuPlan, node: Node, op: ops.Linear | ops.Dense, output: View) 
         windowed_product(plan, ops.Window((1, 1)), 1, pixels, job, (1, rows.shape[0]))
 
 
+@lowers(ops.MatMul)
 def matmul(plan: CpuPlan, node: Node, op: ops.MatMul, output: View) -> None:
     """In float32, whatever the precision: neither operand can be packed beforehand."""
     a, b = plan.operand(node, 0), plan.operand(node, 1)

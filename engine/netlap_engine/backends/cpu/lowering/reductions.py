@@ -11,12 +11,15 @@ from netlap_engine.backends.cpu.kernels.resample import Pooling, Resizing
 from netlap_engine.backends.cpu.kernels.strided import Axis
 from netlap_engine.backends.cpu.lowering.elementwise import apply, as_pixels, merged_axes, walk
 from netlap_engine.backends.cpu.lowering.plan import CpuPlan
+from netlap_engine.backends.cpu.lowering.registry import lowers
 from netlap_engine.backends.cpu.views import View
-from netlap_engine.graph import Node
+from netlap_engine.backends.registry import all_float
+from netlap_engine.graph import Graph, Node
 
 _ONE = Axis(1, (1, 1))
 
 
+@lowers(ops.Pool)
 def pool(plan: CpuPlan, node: Node, op: ops.Pool, output: View) -> None:
     pool_view(plan, op, as_pixels(plan, plan.operand(node)), output)
 
@@ -29,6 +32,7 @@ def pool_view(plan: CpuPlan, op: ops.Pool, source: View, output: View) -> None:
     plan.launch(Pooling(source.image, image, per_task, op), source=source, output=output)
 
 
+@lowers(ops.Resize)
 def resize(plan: CpuPlan, node: Node, op: ops.Resize, output: View) -> None:
     source, image = as_pixels(plan, plan.operand(node)), output.image
     rows, columns = (
@@ -40,6 +44,13 @@ def resize(plan: CpuPlan, node: Node, op: ops.Resize, output: View) -> None:
     plan.launch(kernel, source=source, rows=rows, columns=columns, output=output)
 
 
+def _has_reduction(graph: Graph, node: Node) -> bool:
+    return (
+        all_float(graph, node) and isinstance(node.op, ops.Reduce) and node.op.kind in ("sum", "mean", "max")
+    )
+
+
+@lowers(ops.Reduce, when=_has_reduction)
 def reduce(plan: CpuPlan, node: Node, op: ops.Reduce, output: View) -> None:
     source = plan.operand(node)
     views = [output.broadcast(source.shape), source]
@@ -64,10 +75,12 @@ def _softmax(plan: CpuPlan, output: View, source: View, axis: int) -> None:
     plan.launch(strided.Softmax(**walk(plan, *_lines(output, source, axis), 4)), output=output, source=source)
 
 
+@lowers(ops.Softmax, writes_anywhere=True)
 def softmax(plan: CpuPlan, node: Node, op: ops.Softmax, output: View) -> None:
     _softmax(plan, output, plan.operand(node), op.axis)
 
 
+@lowers(ops.LayerNorm)
 def layer_norm(plan: CpuPlan, node: Node, op: ops.LayerNorm, output: View) -> None:
     source = plan.operand(node)
     kernel = strided.LayerNorm(
@@ -77,6 +90,7 @@ def layer_norm(plan: CpuPlan, node: Node, op: ops.LayerNorm, output: View) -> No
     plan.launch(kernel, output=output, source=source, scale=scale, bias=bias)
 
 
+@lowers(ops.YoloHead, writes_anywhere=True)
 def yolo_head(plan: CpuPlan, node: Node, op: ops.YoloHead, output: View) -> None:
     shape = (len(op.anchors), op.fields, *output.shape[-2:])
     for fields, functions in op.parts():

@@ -7,13 +7,19 @@ from netlap_engine import ops
 from netlap_engine.backends.vulkan.plan.builder import Builder
 from netlap_engine.backends.vulkan.plan.layout import View
 from netlap_engine.graph import Graph, Node, Op, Tensor
-from netlap_engine.passes.pooling import may_pool_first
+from netlap_engine.rounding import round_up
 from netlap_engine.weights import Shape
 
 
 def channel_axis(shape: Shape) -> int | None:
     """None unless the shape could be an image's."""
     return len(shape) - 3 if len(shape) >= 3 and all(size == 1 for size in shape[:-3]) else None
+
+
+def thrifty_axis(shape: Shape) -> int:
+    """The first of an image's channels, the last axis and the others that wastes little on padding."""
+    axes = [axis for axis in (channel_axis(shape), *reversed(range(len(shape)))) if axis is not None]
+    return min(axes, key=lambda axis: max(round_up(shape[axis], 8) / shape[axis], 1.5), default=0)
 
 
 def expand_heads(graph: Graph) -> Graph:
@@ -51,41 +57,24 @@ def _head_parts(node: Node, head: ops.YoloHead, tensors: dict[str, Tensor]) -> I
     yield replace(node, op=ops.Reshape(shape), inputs=(joined,))
 
 
-def poolings_taken_along(graph: Graph) -> dict[str, Node]:
-    """By the name of a convolution, the 2x2 max pooling that its shader can compute too."""
-    readers = graph.readers()
-    found = {}
-    for node in graph.nodes:
-        its_readers = readers.get(node.name, ())
-        if (
-            isinstance(node.op, ops.Conv)
-            and node.op.groups == 1
-            and node.name not in graph.outputs
-            and len(its_readers) == 1
-            and may_pool_first(graph, node, its_readers[0])
-        ):
-            found[node.name] = its_readers[0]
-    return found
-
-
 def wanted_axes(graph: Graph) -> dict[str, int]:
     """For tensors whose first reader has a wish, the axis that it wants along the lanes."""
     wanted: dict[str, int] = {}
     for node in reversed(graph.nodes):
         rank = len(graph.shape(node.name))
         match node.op:
-            case ops.Conv() | ops.Pool() | ops.Resize() | ops.Upsample():
-                wanted.update(dict.fromkeys(node.reads, rank - 3))
-            case ops.Linear() | ops.LayerNorm():
-                wanted.update(dict.fromkeys(node.reads, rank - 1))
             case ops.MatMul():
                 left, right = node.inputs
                 wanted.update({right: len(graph.shape(right)) - 2, left: len(graph.shape(left)) - 1})
             case ops.Softmax(axis=axis):
                 wanted[node.inputs[0]] = axis
-            case ops.Reshape() | ops.Transpose() | ops.Dense():
+            case ops.Dense():  # it takes its operand as it lies
                 pass
-            case _ if node.name in wanted:
+            case op if op.on_images or isinstance(op, ops.Upsample):
+                wanted.update(dict.fromkeys(node.reads, rank - 3))
+            case op if op.on_rows:
+                wanted.update(dict.fromkeys(node.reads, rank - 1))
+            case op if (op.keeps_axes or isinstance(op, ops.Reduce)) and node.name in wanted:
                 alike = (name for name in node.reads if len(graph.shape(name)) == rank)
                 wanted.update(dict.fromkeys(alike, wanted[node.name]))
     return wanted

@@ -13,7 +13,9 @@ from netlap_engine.backends.vulkan.plan.builder import Builder, Spread
 from netlap_engine.backends.vulkan.plan.dispatch import Binding, Constants, Variant
 from netlap_engine.backends.vulkan.plan.layout import VECTOR_BYTES, Block, Region, Value, View
 from netlap_engine.backends.vulkan.plan.packing import Grouping
+from netlap_engine.backends.vulkan.plan.planner import Planner, lowers
 from netlap_engine.graph import Node
+from netlap_engine.passes.pooling import PooledConv
 from netlap_engine.rounding import ceil_div, round_up
 
 _POINTWISE = ops.Window((1, 1))
@@ -31,15 +33,37 @@ class _Piece:
     reads: Sequence[Binding]  # source, weights, bias, residual
 
 
+@lowers(ops.Conv)
+def convolution(planner: Planner, node: Node, op: ops.Conv) -> View:
+    return Products(planner, node, -3).convolve(op, planner.operand(node))
+
+
+@lowers(PooledConv)
+def pooled_convolution(planner: Planner, node: Node, op: PooledConv) -> View:
+    return Products(planner, node, -3).convolve_and_pool(op, planner.operand(node))
+
+
+@lowers(ops.Dense)
+def dense(planner: Planner, node: Node, op: ops.Dense) -> View:
+    axis = op.filter_axis(op.shape) if op.outputs > 1 else planner.free_axis(node.name)
+    return Products(planner, node, axis).dense(planner.operand(node))
+
+
+@lowers(ops.Linear)
+def linear(planner: Planner, node: Node, op: ops.Linear) -> View:
+    return Products(planner, node, -1).linear(planner.operand(node))
+
+
 class Products:
     """The ways to compute a node that has weights, a bias and an epilogue."""
 
-    def __init__(self, builder: Builder, node: Node, result: View, residual: View | None, step: Step) -> None:
-        self._builder = builder
+    def __init__(self, planner: Planner, node: Node, axis: int) -> None:
+        self._builder = builder = planner.builder
         self._node = node
-        self._result = result
-        self._residual = residual
-        self._step = step
+        self._result = result = planner.result(node.name, axis)
+        added = node.epilogue.residual
+        self._residual = None if added is None else copies.stored(builder, planner.values[added], result.axis)
+        self._step = planner.step(node)
 
     def convolve(self, op: ops.Conv, operand: Value) -> View:
         builder = self._builder
@@ -59,7 +83,6 @@ class Products:
         return self._result
 
     def convolve_and_pool(self, op: ops.Conv, operand: Value) -> View:
-        """The result is that of the pooling; `prepare.poolings_taken_along` has the conditions."""
         source = copies.stored(self._builder, operand, len(operand.shape) - 3)
         geometry = constants.of_window(op.window, *source.shape[-2:])
         self._tiled(source, op.window.taps, {**geometry, "CORNERS": 4})
@@ -160,8 +183,11 @@ class Products:
         self._builder.emit_into(piece.result, shader, piece.step, values, piece.reads, invocations, others)
 
 
-def multiply_matrices(builder: Builder, left: Value, right: Value, result: View, step: Step) -> View:
+@lowers(ops.MatMul)
+def multiply_matrices(planner: Planner, node: Node, op: ops.MatMul) -> View:
     """The right operand takes the place of the weights, so it is stored transposed."""
+    builder, step, result = planner.builder, planner.step(node), planner.result(node.name, -1)
+    left, right = planner.operand(node), planner.operand(node, 1)
     *batch, rows, columns = result.shape
 
     def stored(operand: Value, axis_from_end: int) -> tuple[Binding, bool]:

@@ -1,21 +1,30 @@
 """Dispatches for the operators that combine many values without weights: pooling, softmax and the like."""
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 
 from netlap_engine import ops
 from netlap_engine.backends.base import Step
+from netlap_engine.backends.registry import all_float
 from netlap_engine.backends.vulkan.plan import constants, copies, packing
 from netlap_engine.backends.vulkan.plan.builder import Builder
 from netlap_engine.backends.vulkan.plan.dispatch import Binding
 from netlap_engine.backends.vulkan.plan.layout import VECTOR_BYTES, Value, View, power_of_two_within
-from netlap_engine.weights import Weight
+from netlap_engine.backends.vulkan.plan.planner import Planner, lowers
+from netlap_engine.graph import Graph, Node
 
 
-def pool(builder: Builder, op: ops.Pool, operand: Value, result: View, step: Step) -> View:
-    source, window = copies.stored(builder, operand, result.axis), op.window
+def _views(planner: Planner, node: Node, axis: int) -> tuple[View, View]:
+    """The operand and the result, both with `axis` along the lanes."""
+    result = planner.result(node.name, axis)
+    return copies.stored(planner.builder, planner.operand(node), result.axis), result
+
+
+@lowers(ops.Pool)
+def pool(planner: Planner, node: Node, op: ops.Pool) -> View:
+    builder, step, window = planner.builder, planner.step(node), op.window
+    source, result = _views(planner, node, -3)
     if window.kernel == source.shape[-2:] and not any(window.pads):
         return _reduce_rows(builder, op.kind, source, result, step)
     values = {
@@ -28,8 +37,10 @@ def pool(builder: Builder, op: ops.Pool, operand: Value, result: View, step: Ste
     return result
 
 
-def resize(builder: Builder, op: ops.Resize, operand: Value, result: View, step: Step) -> View:
-    source = copies.stored(builder, operand, result.axis)
+@lowers(ops.Resize, when=lambda graph, node: not node.op.keeps_grid)
+def resize(planner: Planner, node: Node, op: ops.Resize) -> View:
+    builder, step = planner.builder, planner.step(node)
+    source, result = _views(planner, node, -3)
     height, width = source.shape[-2:]
     taps = [
         np.stack([low, high, share.view(np.int32)], axis=1)
@@ -40,27 +51,31 @@ def resize(builder: Builder, op: ops.Resize, operand: Value, result: View, step:
     return result
 
 
-def softmax(builder: Builder, operand: Value, result: View, step: Step) -> View:
-    return _along_lanes(builder, "softmax", copies.stored(builder, operand, result.axis), result, step)
+@lowers(ops.Softmax)
+def softmax(planner: Planner, node: Node, op: ops.Softmax) -> View:
+    return _along_lanes(planner.builder, "softmax", *_views(planner, node, op.axis), planner.step(node))
 
 
-def layer_norm(
-    builder: Builder,
-    op: ops.LayerNorm,
-    weights: Mapping[str, Weight],
-    operand: Value,
-    result: View,
-    step: Step,
-) -> View:
+@lowers(ops.LayerNorm)
+def layer_norm(planner: Planner, node: Node, op: ops.LayerNorm) -> View:
+    source, result = _views(planner, node, -1)
     factors = tuple(
-        Binding(packing.pack_per_lane(weights.get(role), result.lanes)) for role in ("scale", "bias")
+        Binding(packing.pack_per_lane(node.weights.get(role), result.lanes)) for role in ("scale", "bias")
     )
-    source = copies.stored(builder, operand, result.axis)
-    return _along_lanes(builder, "layer_norm", source, result, step, factors, op.epsilon)
+    return _along_lanes(
+        planner.builder, "layer_norm", source, result, planner.step(node), factors, op.epsilon
+    )
 
 
-def reduce(builder: Builder, op: ops.Reduce, operand: Value, step: Step) -> Value:
+def _has_reduction(graph: Graph, node: Node) -> bool:
+    known = isinstance(node.op, ops.Reduce) and node.op.kind in constants.LANE_OPERATIONS
+    return known and all_float(graph, node)
+
+
+@lowers(ops.Reduce, when=_has_reduction)
+def reduce(planner: Planner, node: Node, op: ops.Reduce) -> Value:
     """As a matrix of (kept, reduced) values, which is reduced along whichever way it is stored."""
+    builder, operand, step = planner.builder, planner.operand(node), planner.step(node)
     kept = [axis for axis in range(len(operand.shape)) if axis not in op.axes]
     count = math.prod(step.shape)
     matrix = operand.moved(lambda addresses: addresses.transpose(*kept, *sorted(op.axes)).reshape(count, -1))
