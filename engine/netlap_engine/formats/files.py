@@ -1,6 +1,8 @@
 """Opening model files as people have them, and naming the usual wrong downloads."""
 
 import codecs
+import io
+import json
 import mmap
 import os
 import stat
@@ -39,17 +41,14 @@ def read_lines(path: Path) -> list[str]:
         return decode_lines(data[:], str(path))
 
 
+def decode_text(data: bytes | bytearray) -> str:
+    """UTF-8, 16 or 32, with or without a BOM, with every line ending made `\\n`."""
+    return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors="replace").read()
+
+
 def decode_lines(data: bytes, name: str) -> list[str]:
-    """Lines of UTF-8 or UTF-16 with any line ending. Other encodings can differ only in comments."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif len(data) >= 4 and all(data[0:4:2]) and not any(data[1:4:2]):
-        encoding = "utf-16-le"
-    elif len(data) >= 4 and all(data[1:4:2]) and not any(data[0:4:2]):
-        encoding = "utf-16-be"
-    else:
-        encoding = "utf-8-sig"
-    text = data.decode(encoding, errors="replace")
+    """Other encodings than Unicode's can differ only in comments."""
+    text = decode_text(data)
     if "\0" in text:
         raise ModelError(f"{name}: this is a binary file, not a model's text; are model and weights swapped?")
-    return text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    return text.split("\n")
