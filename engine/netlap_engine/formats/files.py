@@ -3,18 +3,18 @@
 import codecs
 import io
 import json
-import mmap
 import os
 import stat
 from collections.abc import Hashable
 from pathlib import Path
 
 from netlap_engine.errors import ModelError
+from netlap_engine.mapped import MappedFile
 
 MAX_TEXT_BYTES = 64 << 20
 
 
-def map_file(path: Path) -> tuple[mmap.mmap, Hashable]:
+def map_file(path: Path) -> tuple[MappedFile, Hashable]:
     """The file's bytes, read-only and not yet in memory, and a key that changes when the file does."""
     try:
         if not stat.S_ISREG(path.stat().st_mode):
@@ -23,7 +23,7 @@ def map_file(path: Path) -> tuple[mmap.mmap, Hashable]:
             status = os.fstat(file.fileno())
             if status.st_size == 0:
                 raise ModelError(f"{path}: the file is empty")
-            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            data = MappedFile.of(path, file.fileno())
     except OSError as error:
         raise ModelError(f"{path}: {error.strerror}") from None
     start = data[:256].removeprefix(codecs.BOM_UTF8).lstrip().lower()

@@ -1,0 +1,58 @@
+"""Files whose bytes are used in place. Touching one that has shrunk kills the process, so ask first."""
+
+import contextlib
+import mmap
+import os
+import weakref
+from collections.abc import Iterator
+from contextvars import ContextVar
+from pathlib import Path
+
+from netlap_engine.errors import ModelError
+
+
+class MappedFile(mmap.mmap):
+    path: Path
+    status: os.stat_result
+
+    @classmethod
+    def of(cls, path: Path, descriptor: int) -> "MappedFile":
+        status = os.fstat(descriptor)
+        mapped = cls(descriptor, 0, access=mmap.ACCESS_READ)
+        mapped.path, mapped.status = path.absolute(), status
+        if (files := _collected.get(None)) is not None:
+            files.add(mapped)
+        return mapped
+
+    def require_unchanged(self) -> None:
+        """A file that was deleted, or replaced by a rename, stays as it was for those who have it open."""
+        if not self.closed and (self.size() != len(self) or self._was_rewritten()):
+            raise ModelError(f"{self.path} has changed since the model was loaded; load it again")
+
+    def _was_rewritten(self) -> bool:
+        try:
+            now = self.path.stat()
+        except OSError:
+            return False
+        return os.path.samestat(now, self.status) and now.st_mtime_ns != self.status.st_mtime_ns
+
+
+_collected: ContextVar[weakref.WeakSet[MappedFile]] = ContextVar("collected")
+
+
+@contextlib.contextmanager
+def collecting() -> Iterator[weakref.WeakSet[MappedFile]]:
+    """The files that are mapped in the block, for as long as anything uses them."""
+    token = _collected.set(files := weakref.WeakSet[MappedFile]())
+    try:
+        yield files
+    finally:
+        _collected.reset(token)
+
+
+def require_unchanged(values: object) -> None:
+    """Check the file, if any, of which this array is a view."""
+    while values is not None and not isinstance(values, MappedFile):
+        values = values.obj if isinstance(values, memoryview) else getattr(values, "base", None)
+    if values is not None:
+        values.require_unchanged()
