@@ -1,4 +1,4 @@
-"""Prints llvm-mca's estimates for the NEON inner loops, as the table in docs/performance.md.
+"""Prints llvm-mca's estimates for the NEON inner loops, which docs/performance.md sums up.
 
 A figure is the time of a loop's multiplying instructions alone, were they independent, over that of the whole
 loop. llvm-mca takes every load to hit L1, and knows a core only by LLVM's model of it. Nothing is timed.

@@ -33,9 +33,11 @@ def test_the_readme_leads_to_every_page():
     assert set(pages.PAGES) - linked == {"README.md"}
 
 
-def test_the_list_of_operators_is_current():
-    script = runpy.run_path(str(CHECKOUT / "scripts/make_operators.py"))
-    assert script["PAGE"].read_text(encoding="utf-8") == script["page"](), "run scripts/make_operators.py"
+@pytest.mark.parametrize("name", ["scripts/make_operators.py", "scripts/make_tables.py"])
+def test_a_generated_page_is_current(name, monkeypatch):
+    monkeypatch.syspath_prepend(CHECKOUT / "scripts")  # as when the script is run
+    script = runpy.run_path(str(CHECKOUT / name))
+    assert script["PAGE"].read_text(encoding="utf-8") == script["page"](), f"run {name}"
 
 
 def test_the_published_report_has_the_figures_of_the_result_files():
