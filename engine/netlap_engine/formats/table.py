@@ -104,7 +104,7 @@ FORMATS = (
         extra="tflite",
         packages=("tflite", "flatbuffers"),
         describer="tflite.describe:describe",
-        engine="litert",
+        reader="tflite.reader:TfliteSource",
     ),
     Format(
         "onnx",

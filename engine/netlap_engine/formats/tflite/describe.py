@@ -14,12 +14,13 @@ _NOT_NUMBERS = ("string", "resource", "variant")
 def describe(path: Path) -> ModelInfo:
     data = memoryview(map_file(path)[0])
     with blame(str(path)):
-        model = parse(data)
+        subgraphs = parse(data)
+    types = {operation.type for each in subgraphs for operation in each.operations}
     return ModelInfo(
-        tuple(map(_port, model.inputs)),
-        tuple(map(_port, model.outputs)),
-        quantized=any(each.quantization and "int" in each.type for each in model.tensors),
-        random=any(kind in _RANDOM or "Random" in kind for kind in model.operator_types),
+        tuple(map(_port, dict.fromkeys(subgraphs[0].inputs))),
+        tuple(map(_port, dict.fromkeys(subgraphs[0].outputs))),
+        quantized=any(tensor.is_quantized for each in subgraphs for tensor in each.tensors),
+        random=any(kind in _RANDOM or "Random" in kind for kind in types),
     )
 
 

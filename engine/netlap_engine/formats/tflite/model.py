@@ -15,10 +15,10 @@ import tflite
 from numpy.typing import NDArray
 
 from netlap_engine.errors import ModelError
+from netlap_engine.formats.constants import MAX_RANK
 from netlap_engine.weights import Shape
 
-MAX_ITEMS = 1_000_000  # tensors, or operators
-MAX_RANK = 16
+MAX_ITEMS = 1_000_000  # tensors and operators
 DAMAGED = "this TFLite model is cut short or damaged"
 _Item = TypeVar("_Item")
 
@@ -56,16 +56,21 @@ class Sparsity:
     levels: tuple[Level, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tensor:
-    name: str  # made unique
+    name: str  # made unique in its subgraph
     type: str
     shape: Shape
     signature: Shape  # the shape with -1 for each open axis
     data: memoryview | None
     quantization: Quantization | None
     sparsity: Sparsity | None
-    is_variable: bool
+    is_variable: bool  # the state of a recurrent layer
+
+    @property
+    def is_quantized(self) -> bool:
+        """Converters leave scales on other tensors too, where they mean nothing."""
+        return self.quantization is not None and self.type in ("int4", "int8", "uint8", "int16")
 
 
 @dataclass(frozen=True)
@@ -78,49 +83,53 @@ class Operation:
 
 
 @dataclass(frozen=True)
-class Model:
-    """Its first subgraph, which is the one that runs."""
-
+class Subgraph:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     tensors: tuple[Tensor, ...]
     operations: tuple[Operation, ...]
-    operator_types: frozenset[str]  # of all subgraphs
 
 
-def parse(data: memoryview) -> Model:
+def parse(data: memoryview) -> list[Subgraph]:
+    """The first is the one that runs."""
     if data[4:8] != b"TFL3":
         raise ModelError("this is not a TFLite model, which has TFL3 at its fifth byte")
     try:
-        return _model(tflite.Model.GetRootAs(data), data)
+        return _subgraphs(tflite.Model.GetRootAs(data), data)
     except (struct.error, ValueError, TypeError, LookupError, OverflowError, AttributeError):
         raise ModelError(DAMAGED) from None
 
 
-def _model(model: Any, data: memoryview) -> Model:
-    if not model.SubgraphsLength():
-        raise ModelError(DAMAGED)
-    graph = model.Subgraphs(0)
+def _subgraphs(model: Any, data: memoryview) -> list[Subgraph]:
     types = [_operator_type(code) for code in _items(model.OperatorCodes, model.OperatorCodesLength())]
     buffers = [_buffer(each, data) for each in _items(model.Buffers, model.BuffersLength())]
+    written = _items(model.Subgraphs, model.SubgraphsLength())
+    _require_few(sum(each.TensorsLength() + each.OperatorsLength() for each in written))
+    if not written[0].OutputsLength():
+        raise ModelError("the model has no outputs")
+    return [_subgraph(each, types, buffers) for each in written]
+
+
+def _subgraph(graph: Any, types: list[str], buffers: list[memoryview | None]) -> Subgraph:
     inputs, outputs = _numbers(graph.InputsAsNumpy()), _numbers(graph.OutputsAsNumpy())
     written = _items(graph.Tensors, graph.TensorsLength())
     names = _distinct_names([_text(each.Name()) for each in written], first=(*inputs, *outputs))
     tensors = {index: _tensor(each, names[index], buffers) for index, each in enumerate(written)}
-    if not outputs:
-        raise ModelError("the model has no outputs")
-    return Model(
-        tuple(tensors[index] for index in dict.fromkeys(inputs)),
-        tuple(tensors[index] for index in dict.fromkeys(outputs)),
+    return Subgraph(
+        tuple(tensors[index] for index in inputs),
+        tuple(tensors[index] for index in outputs),
         tuple(tensors.values()),
         tuple(_operation(each, types, tensors) for each in _items(graph.Operators, graph.OperatorsLength())),
-        frozenset(types),
     )
 
 
-def _items(item: Callable[[int], _Item], count: int) -> list[_Item]:
+def _require_few(count: int) -> None:
     if count > MAX_ITEMS:
-        raise ModelError(f"it is damaged, or over the limit of {MAX_ITEMS:,} tensors or operators")
+        raise ModelError(f"it is damaged, or over the limit of {MAX_ITEMS:,} tensors and operators")
+
+
+def _items(item: Callable[[int], _Item], count: int) -> list[_Item]:
+    _require_few(count)
     return list(map(item, range(count)))
 
 
@@ -185,7 +194,7 @@ def _tensor(tensor: Any, name: str, buffers: list[memoryview | None]) -> Tensor:
 
 
 def _quantization(written: Any) -> Quantization | None:
-    if written is None or not written.ScaleLength():
+    if written is None or not _array(written.ScaleAsNumpy()).any():
         return None
     zero_points = _array(written.ZeroPointAsNumpy()).astype(np.int64)
     return Quantization(np.array(written.ScaleAsNumpy()), zero_points, written.QuantizedDimension())
