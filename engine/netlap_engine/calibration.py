@@ -17,11 +17,11 @@ from netlap_engine.formats.custom import Custom
 from netlap_engine.graph import Graph
 from netlap_engine.ops.quantize import UnsetGrid
 from netlap_engine.passes.quantize import dequantize, fit_grids, quantize, tensors_to_quantize
-from netlap_engine.weights import Array
+from netlap_engine.weights import Array, Values
 
 _CACHE_SECTION = "calibration"
 
-Samples = Iterable[Mapping[str, Array]]
+Samples = Iterable[Mapping[str, Values]]
 
 
 class Magnitudes:
@@ -60,7 +60,8 @@ def calibrated(graph: Graph, samples: Samples, percentile: float = 100) -> Graph
 
 def _quantized(graph: Graph, find_ranges: Callable[[Graph, Collection[str]], dict[str, float]]) -> Graph:
     graph = passes.simplify(dequantize(graph))
-    if not (chosen := tensors_to_quantize(graph)):
+    chosen = {name for name in tensors_to_quantize(graph) if graph.dtype(name) == "float32"}
+    if not chosen:
         raise UnsupportedError("the network has no convolution or dense layer, so nothing of it can be int8")
     graph = quantize(graph, find_ranges(graph, chosen))
     kept = (*graph.inputs, *(node.name for node in graph.nodes))
@@ -85,10 +86,10 @@ def with_synthetic_scales(graph: Graph) -> Graph:
 
 def _synthetic_ranges(as_read: Graph, graph: Graph, names: Collection[str]) -> dict[str, float]:
     """Kept on disk, since the reference takes seconds. `graph` follows from `as_read`."""
-    inputs = {name: synthetic.make_input(graph.shape(name), index) for index, name in enumerate(graph.inputs)}
+    inputs = synthetic.make_inputs(graph.input_tensors)
     if any(isinstance(node.op, Custom) for node in graph.nodes):
         return _ranges(graph, names, [inputs], 100)  # no key covers the code of a user's operator
-    key = repr((_digest(as_read, inputs), sorted(names)))
+    key = repr((cache.source_digest(), _digest(as_read, inputs), sorted(names)))
     if (stored := cache.read(_CACHE_SECTION, key)) is not None:
         return dict(json.loads(stored))
     ranges = _ranges(graph, names, [inputs], 100)
@@ -96,7 +97,7 @@ def _synthetic_ranges(as_read: Graph, graph: Graph, names: Collection[str]) -> d
     return ranges
 
 
-def _digest(graph: Graph, inputs: Mapping[str, Array]) -> str:
+def _digest(graph: Graph, inputs: Mapping[str, Values]) -> str:
     """Of all that its tensors' values follow from. A synthetic weight is known by its recipe."""
     digest = hashlib.sha256()
     for name, values in inputs.items():

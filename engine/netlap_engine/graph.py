@@ -13,11 +13,14 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from netlap_engine.errors import ModelError
-from netlap_engine.weights import Array, Shape, Weight
+from netlap_engine.errors import ModelError, UnsupportedError, UsageError
+from netlap_engine.weights import Shape, Values, Weight
 
 MAX_TENSOR_ELEMENTS = 2**31 - 1
+INTEGER_TYPES = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+DTYPES = ("float32", "bool", *INTEGER_TYPES)  # of tensors; a precision is only how floats are held
 
 
 class Op(ABC):
@@ -57,8 +60,15 @@ class Op(ABC):
     def infer(self, inputs: Sequence[Shape], weights: Mapping[str, Shape]) -> Shape:
         """The output's shape, or a ModelError that says why the operands do not fit."""
 
+    def result_type(self, inputs: Sequence[str]) -> str:
+        """One of DTYPES, or an error that says why the operands' types do not fit."""
+        for dtype in inputs:
+            if dtype != "float32":
+                raise UnsupportedError(f"{self.type} computes on floating-point numbers, not on {dtype}")
+        return "float32"
+
     @abstractmethod
-    def reference(self, inputs: Sequence[Array], weights: Mapping[str, Weight]) -> Array:
+    def reference(self, inputs: Sequence[Values], weights: Mapping[str, Weight]) -> Values:
         """The plain NumPy computation, which every back end is tested against."""
 
     def flops(self, inputs: Sequence[Shape], output: Shape) -> int:
@@ -123,6 +133,13 @@ class Graph:
     def shape(self, name: str) -> Shape:
         return self.tensors[name].shape
 
+    def dtype(self, name: str) -> str:
+        return self.tensors[name].dtype
+
+    @property
+    def input_tensors(self) -> dict[str, Tensor]:
+        return {name: self.tensors[name] for name in self.inputs}
+
     def with_nodes(self, nodes: Iterable[Node]) -> Graph:
         return replace(self, nodes=tuple(nodes))
 
@@ -140,7 +157,9 @@ class Graph:
     def bytes_moved(self, node: Node) -> int:
         """The least memory traffic: every operand read once and the result written once."""
         tensors = sum(self.tensors[name].nbytes for name in (*node.reads, node.name))
-        return tensors + 4 * sum(weight.size for weight in node.weights.values())
+        return tensors + sum(
+            weight.size * np.dtype(weight.dtype).itemsize for weight in node.weights.values()
+        )
 
 
 class GraphBuilder:
@@ -155,12 +174,13 @@ class GraphBuilder:
         self._layer = ""
 
     def shape(self, name: str) -> Shape:
-        if name not in self._tensors:
-            raise ModelError(f"no earlier layer makes the tensor {name!r}")
-        return self._tensors[name].shape
+        return self._tensor(name).shape
 
-    def input(self, name: str, shape: Sequence[int]) -> str:
-        self._declare(name, tuple(shape))
+    def dtype(self, name: str) -> str:
+        return self._tensor(name).dtype
+
+    def input(self, name: str, shape: Sequence[int], dtype: str = "float32") -> str:
+        self._declare(name, Tensor(tuple(shape), dtype))
         self._inputs.append(name)
         return name
 
@@ -177,15 +197,15 @@ class GraphBuilder:
         name = name or unused_name(f"{self._layer}#{len(self._nodes)}", self._taken)
         for weight in weights.values():
             _require_within_limit(weight.shape, "the weights' shape")
-        shapes = [self.shape(tensor) for tensor in inputs]
-        self._declare(name, op.infer(shapes, {role: weight.shape for role, weight in weights.items()}))
+        shape = op.infer([*map(self.shape, inputs)], {role: weight.shape for role, weight in weights.items()})
+        self._declare(name, Tensor(shape, op.result_type([*map(self.dtype, inputs)])))
         self._nodes.append(Node(name, op, inputs, weights, (self._layer or name,)))
         return name
 
     def rename_last(self, name: str) -> str:
         """Give the newest node, which nothing reads yet, its final name."""
         node = self._nodes[-1]
-        self._declare(name, self._tensors.pop(node.name).shape)
+        self._declare(name, self._tensors.pop(node.name))
         self._nodes[-1] = replace(node, name=name)
         return name
 
@@ -201,19 +221,43 @@ class GraphBuilder:
             dict(metadata or {}),
         )
 
-    def _declare(self, name: str, shape: Shape) -> None:
+    def _tensor(self, name: str) -> Tensor:
+        if name not in self._tensors:
+            raise ModelError(f"no earlier layer makes the tensor {name!r}")
+        return self._tensors[name]
+
+    def _declare(self, name: str, tensor: Tensor) -> None:
+        shape = tensor.shape
+        if tensor.dtype not in DTYPES:
+            raise UnsupportedError(f"tensors of type {tensor.dtype} are not supported")
         if name in self._tensors:
             raise ModelError(f"two tensors are named {name!r}")
         if any(size < 1 for size in shape):
             raise ModelError(f"the shape would be {format_shape(shape)}, which holds nothing")
         _require_within_limit(shape, "the shape")
-        self._tensors[name] = Tensor(shape)
+        self._tensors[name] = tensor
         self._taken.add(name)
 
 
 def _require_within_limit(shape: Shape, what: str) -> None:
     if math.prod(shape) > MAX_TENSOR_ELEMENTS:
         raise ModelError(f"{what} {format_shape(shape)} is over the limit of {MAX_TENSOR_ELEMENTS:,} values")
+
+
+def converted(values: ArrayLike, dtype: str, what: str) -> Values:
+    """As generated code reads it. A float tensor takes any real numbers; another, integers that it holds."""
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise UsageError(f"{what} is not an array: its rows differ in length") from None
+    if array.dtype.kind not in ("fiub" if dtype == "float32" else "iub"):
+        raise UsageError(
+            f"{what} must hold {'real numbers' if dtype == 'float32' else dtype}, not {array.dtype}"
+        )
+    result = np.require(array, dtype, ["C", "A", "E"])
+    if dtype != "float32" and result.dtype != array.dtype and (lost := array[result != array]).size:
+        raise UsageError(f"{what} must hold {dtype}, which {lost[0]} does not fit")
+    return result
 
 
 def unused_name(name: str, taken: Container[str]) -> str:

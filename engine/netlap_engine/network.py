@@ -5,23 +5,26 @@ import operator
 import os
 import time
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from netlap_engine import formats, synthetic
+import numpy as np
+from numpy.typing import ArrayLike
+
+from netlap_engine import forking, formats, mapped, synthetic
 from netlap_engine.backends import build_in_background, build_program, is_gpu
 from netlap_engine.backends.base import BuildOptions, Program, Progress
 from netlap_engine.backends.layerwise import Callback, LayerwiseProgram
 from netlap_engine.calibration import calibrated, calibrated_for_timing, lacks_scales, with_synthetic_scales
 from netlap_engine.errors import NetlapWarning, UnsupportedError, UsageError, nearest
-from netlap_engine.formats.source import Calibrated, Source
-from netlap_engine.graph import Graph
+from netlap_engine.formats.source import Calibrated, Source, build_with_constants
+from netlap_engine.graph import Graph, converted
 from netlap_engine.passes.quantize import dequantize, is_quantized
 from netlap_engine.runner import Inputs, Runner, checked_inputs
-from netlap_engine.weights import Shape
+from netlap_engine.weights import Values
 
 FilePath = str | os.PathLike[str]
 Contents = bytes | bytearray | memoryview
@@ -36,9 +39,10 @@ class Network:
     """Made by `load`."""
 
     def __init__(self, source: Source, seed: int = 0) -> None:
+        self._files: Iterable[mapped.MappedFile] = ()
         self._source = source
         self._seed = seed
-        self._graphs: dict[tuple[tuple[str, Shape], ...], Graph] = {}
+        self._graphs: dict[Hashable, Graph] = {}
         self._scaled: dict[int, Graph] = {}  # by the id of one of those, if it lacks scales
         self._packed: object = None
 
@@ -52,20 +56,29 @@ class Network:
         return self._source.metadata
 
     def graph(
-        self, *, input_shapes: Mapping[str, Sequence[int]] | None = None, outputs: Sequence[str] | None = None
+        self,
+        *,
+        input_shapes: Mapping[str, Sequence[int]] | None = None,
+        outputs: Sequence[str] | None = None,
+        constants: Mapping[str, ArrayLike] | None = None,
     ) -> Graph:
-        """The network as read, with every tensor's shape worked out."""
-        if not isinstance(input_shapes, Mapping | None):
-            raise UsageError(f"input_shapes must be like {{{self.inputs[0]!r}: shape}}, not {input_shapes!r}")
+        """The network as read, with every tensor's shape worked out.
+
+        `constants` fixes inputs, such as a sample rate that chooses a branch. They are then inputs no longer.
+        """
+        for file in self._files:
+            file.require_unchanged()
         shapes = {
-            name: _integers(shape, f"the shape of {name!r}") for name, shape in (input_shapes or {}).items()
+            name: _integers(shape, f"the shape of {name!r}")
+            for name, shape in self._by_input(input_shapes, "input_shapes", "shape").items()
         }
-        for name in shapes:
-            if name not in self._source.inputs:
-                raise UsageError(f"the network has no input {name!r}{nearest(name, self._source.inputs)}")
-        key = tuple(sorted(shapes.items()))
+        fixed = {
+            name: _numbers(name, x) for name, x in self._by_input(constants, "constants", "array").items()
+        }
+        contents = ((name, x.dtype.str, x.shape, x.tobytes()) for name, x in fixed.items())
+        key = frozenset((*shapes.items(), *contents))
         if key not in self._graphs:
-            self._graphs[key] = synthetic.fill(self._source.build(shapes), self._seed)
+            self._graphs[key] = synthetic.fill(build_with_constants(self._source, shapes, fixed), self._seed)
         return _with_outputs(self._graphs[key], outputs)
 
     def compile(
@@ -81,6 +94,7 @@ class Network:
         background: bool = False,
         before_layer: Callback | None = None,
         after_layer: Callback | None = None,
+        constants: Mapping[str, ArrayLike] | None = None,
     ) -> Runner:
         """Make the network ready to run. `cpus` pins one thread to each; nothing is pinned without it.
 
@@ -90,42 +104,40 @@ class Network:
         """
         if threads is not None and _integers([threads], "threads")[0] < 1:
             raise UsageError(f"threads must be 1 or more, not {threads}")
-        whole = self.graph(input_shapes=input_shapes)
-        pinned = None if cpus is None else _integers(cpus, "cpus")
-        precision = _precision_for(whole, precision)
-        options = BuildOptions(device, precision, threads, pinned, _progress_of(tune))
-        if precision == "int8" and is_gpu(device):
-            raise UnsupportedError("Vulkan has no int8 kernels; ask for fp16 or fp32, or for the CPU")
-        for_timing = precision == "int8" and (lacks_scales(whole) or not is_quantized(whole))
-        began = time.perf_counter()
-        graph = self._in_precision(whole, outputs, precision)
-        calibration_ms = round(1e3 * (time.perf_counter() - began), 1)
+        with forking.postponed():
+            whole = self.graph(input_shapes=input_shapes, constants=constants)
+            pinned = None if cpus is None else _integers(cpus, "cpus")
+            precision = _precision_for(whole, precision)
+            options = BuildOptions(device, precision, threads, pinned, _progress_of(tune))
+            if precision == "int8" and is_gpu(device):
+                raise UnsupportedError("Vulkan has no int8 kernels; ask for fp16 or fp32, or for the CPU")
+            for_timing = precision == "int8" and (lacks_scales(whole) or not is_quantized(whole))
+            began = time.perf_counter()
+            graph = self._in_precision(whole, outputs, precision)
+            calibration_ms = round(1e3 * (time.perf_counter() - began), 1)
 
-        def build(options: BuildOptions) -> Program:
-            if before_layer is None and after_layer is None:
-                return build_program(graph, options)
-            return LayerwiseProgram(
-                graph, lambda part: build_program(part, options), before_layer, after_layer
-            )
+            def build(options: BuildOptions) -> Program:
+                if before_layer is None and after_layer is None:
+                    return build_program(graph, options)
+                return LayerwiseProgram(
+                    graph, lambda part: build_program(part, options), before_layer, after_layer
+                )
 
-        program = build_in_background(options, build) if background else build(options)
-        if for_timing:
-            details = {
-                **program.settings.details,
-                "calibration": "synthetic",
-                "calibration_ms": calibration_ms,
-            }
-            program.settings = replace(program.settings, details=details)
-        if program.settings.device == "cpu":
-            self._packed = program.packed
-        return Runner(graph, program)
+            program = build_in_background(options, build) if background else build(options)
+            if for_timing:
+                details = {
+                    **program.settings.details,
+                    "calibration": "synthetic",
+                    "calibration_ms": calibration_ms,
+                }
+                program.settings = replace(program.settings, details=details)
+            if program.settings.device == "cpu":
+                self._packed = program.packed
+            return Runner(graph, program)
 
     def preload(self, device: str = "cpu", **options: Any) -> Future[None]:
         """In the background, read and pack the weights that `compile` would need with these arguments."""
-        background = ThreadPoolExecutor(1, "netlap-preload")
-        finished = background.submit(lambda: self.compile(device, **options).close())
-        background.shutdown(wait=False)
-        return finished
+        return forking.in_background(lambda: self.compile(device, **options).close(), "netlap-preload")
 
     def release(self) -> None:
         """Let go of the packed weights. Open runners keep theirs, and the network can still be compiled."""
@@ -138,13 +150,14 @@ class Network:
         input_shapes: Mapping[str, Sequence[int]] | None = None,
         outputs: Sequence[str] | None = None,
         precision: str | None = None,
+        constants: Mapping[str, ArrayLike] | None = None,
     ) -> None:
         """Write the network in the format that the suffix names, in "fp32", "fp16" or "int8".
 
         `precision` is the model's own unless given, and means what it does to `compile`.
         An existing file is never replaced, and a failure leaves no file behind.
         """
-        whole = self.graph(input_shapes=input_shapes)
+        whole = self.graph(input_shapes=input_shapes, constants=constants)
         precision = _precision_for(whole, precision)
         formats.check_destination(Path(path), precision)
         formats.save_model(self._in_precision(whole, outputs, precision), Path(path), precision)
@@ -155,6 +168,7 @@ class Network:
         *,
         input_shapes: Mapping[str, Sequence[int]] | None = None,
         percentile: float = 100,
+        constants: Mapping[str, ArrayLike] | None = None,
     ) -> "Network":
         """The network in int8 at one size. Each sample is what `Runner.run` takes, and is read once.
 
@@ -164,10 +178,18 @@ class Network:
             raise UsageError(f"the percentile must be from 50 to 100, such as 99.99, not {percentile!r}")
         if isinstance(samples, str | bytes | Mapping) or not isinstance(samples, Iterable):
             raise UsageError("samples must be a list or another iterable of inputs")
-        graph = self.graph(input_shapes=input_shapes)
-        shapes = {name: graph.shape(name) for name in graph.inputs}
-        checked = (checked_inputs(sample, shapes) for sample in samples)
+        graph = self.graph(input_shapes=input_shapes, constants=constants)
+        checked = (checked_inputs(sample, graph.input_tensors) for sample in samples)
         return Network(Calibrated(calibrated(graph, checked, percentile)), self._seed)
+
+    def _by_input(self, given: Mapping[str, Any] | None, argument: str, value: str) -> Mapping[str, Any]:
+        if not isinstance(given, Mapping | None):
+            example = next(iter(self.inputs), "name")
+            raise UsageError(f"{argument} must be like {{{example!r}: {value}}}, not {given!r}")
+        for name in given or ():
+            if name not in self.inputs:
+                raise UsageError(f"the network has no input {name!r}{nearest(name, self.inputs)}")
+        return given or {}
 
     def _in_precision(self, whole: Graph, outputs: Sequence[str] | None, precision: str) -> Graph:
         graph = _with_outputs(whole, outputs)
@@ -196,7 +218,11 @@ def load(
     """
     if _integers([seed], "seed")[0] < 0:
         raise UsageError(f"seed must be 0 or more, not {seed}")
-    return Network(formats.open_model(_file(model), None if weights is None else _file(weights), fork), seed)
+    with mapped.collecting() as files:
+        source = formats.open_model(_file(model), None if weights is None else _file(weights), fork)
+    network = Network(source, seed)
+    network._files = files
+    return network
 
 
 def _with_outputs(graph: Graph, outputs: Sequence[str] | None) -> Graph:
@@ -227,6 +253,12 @@ def _progress_of(tune: bool | Progress) -> Progress | None:
     if tune not in (True, False):
         raise UsageError(f"tune must be True, False or a function of (done, total), not {tune!r}")
     return (lambda done, total: None) if tune else None
+
+
+def _numbers(name: str, values: ArrayLike) -> Values:
+    """A copy, which the caller cannot change later."""
+    converted(values, "float32", f"the constant {name!r}")  # raises unless they are numbers
+    return np.array(values)
 
 
 def _integers(values: Iterable[int], what: str) -> tuple[int, ...]:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from netlap_engine import forking
 from netlap_engine.backends.base import Program, Settings, Step, Timing
 from netlap_engine.errors import UsageError
-from netlap_engine.graph import Graph, format_shape
-from netlap_engine.synthetic import make_input
-from netlap_engine.weights import Array, Shape
+from netlap_engine.graph import Graph, Tensor, converted, format_shape
+from netlap_engine.synthetic import make_inputs
+from netlap_engine.weights import Values
 
 Inputs = ArrayLike | Mapping[str, ArrayLike]
 
@@ -24,9 +26,13 @@ class Runner:
     def __init__(self, graph: Graph, program: Program) -> None:
         self.input_shapes = {name: graph.shape(name) for name in graph.inputs}
         self.output_shapes = {name: graph.shape(name) for name in graph.outputs}
+        self.input_types = {name: graph.dtype(name) for name in graph.inputs}
+        self.output_types = {name: graph.dtype(name) for name in graph.outputs}
+        self._inputs = graph.input_tensors
+        self._exact = [(name, each.shape, np.dtype(each.dtype)) for name, each in self._inputs.items()]
         self._described = program.settings, program.steps  # for when it is closed
         self._program: Program | None = program
-        self._lock = threading.RLock()
+        self._lock = forking.new_lock()
         self._release = weakref.finalize(self, _close, program, self._lock)
 
     @property
@@ -43,22 +49,20 @@ class Runner:
         with self._lock:
             self._open().refresh()
 
-    def run(self, inputs: Inputs) -> dict[str, Array]:
+    def run(self, inputs: Inputs) -> dict[str, Values]:
         """Run on an array, or on {input name: array}; returns {output name: new array} in model order."""
-        arrays = checked_inputs(inputs, self.input_shapes)
+        arrays = self._checked(inputs)
         with self._lock:
             return self._open().run(arrays)
 
     def profile(self, inputs: Inputs) -> Timing:
         """Run once and time each of `steps`. This is a little slower than `run`."""
-        arrays = checked_inputs(inputs, self.input_shapes)
+        arrays = self._checked(inputs)
         with self._lock:
             return self._open().profile(arrays)
 
-    def synthetic_inputs(self, seed: int = 0) -> dict[str, Array]:
-        return {
-            name: make_input(shape, seed + i) for i, (name, shape) in enumerate(self.input_shapes.items())
-        }
+    def synthetic_inputs(self, seed: int = 0) -> dict[str, Values]:
+        return make_inputs(self._inputs, seed)
 
     def close(self) -> None:
         with self._lock:
@@ -72,6 +76,18 @@ class Runner:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _checked(self, inputs: Inputs) -> dict[str, Values]:
+        """Some networks take microseconds, so a dict of arrays that need nothing is passed quickly."""
+        if type(inputs) is dict and len(inputs) == len(self._exact):
+            arrays: dict[str, Any] = inputs.copy()
+            for name, shape, dtype in self._exact:
+                x = arrays.get(name)
+                if not (type(x) is np.ndarray and x.shape == shape and x.dtype is dtype and x.flags.carray):
+                    break
+            else:
+                return arrays
+        return checked_inputs(inputs, self._inputs)
+
     def _description(self) -> tuple[Settings, tuple[Step, ...]]:
         if program := self._program:
             self._described = program.settings, program.steps
@@ -83,25 +99,19 @@ class Runner:
         return self._program
 
 
-def checked_inputs(inputs: Inputs, shapes: Mapping[str, Shape]) -> dict[str, Array]:
+def checked_inputs(inputs: Inputs, tensors: Mapping[str, Tensor]) -> dict[str, Values]:
     if not isinstance(inputs, Mapping):
-        if len(shapes) != 1:
-            raise UsageError(f"this network needs a dict with the inputs {', '.join(shapes)}")
-        inputs = dict.fromkeys(shapes, inputs)
-    if inputs.keys() != shapes.keys():
-        raise UsageError(f"the inputs are {', '.join(shapes)}, but got {', '.join(map(str, inputs))}")
+        if len(tensors) != 1:
+            raise UsageError(f"this network needs a dict with the inputs {', '.join(tensors)}")
+        inputs = dict.fromkeys(tensors, inputs)
+    if inputs.keys() != tensors.keys():
+        raise UsageError(f"the inputs are {', '.join(tensors)}, but got {', '.join(map(str, inputs))}")
     arrays = {}
-    for name, shape in shapes.items():
-        array = np.asarray(inputs[name])
-        if array.dtype.kind not in "fiub":
-            raise UsageError(f"input {name!r} must hold real numbers, not {array.dtype}")
-        if array.shape != shape:
-            raise UsageError(
-                f"input {name!r} must have shape {format_shape(shape)}, not {format_shape(array.shape)}"
-            )
-        flags = array.flags
-        ready = array.dtype == np.float32 and flags.c_contiguous and flags.aligned
-        arrays[name] = array if ready else np.array(array, np.float32, order="C")
+    for name, tensor in tensors.items():
+        arrays[name] = array = converted(inputs[name], tensor.dtype, f"input {name!r}")
+        if array.shape != tensor.shape:
+            wanted, given = format_shape(tensor.shape), format_shape(array.shape)
+            raise UsageError(f"input {name!r} must have shape {wanted}, not {given}")
     return arrays
 
 

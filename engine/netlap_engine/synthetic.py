@@ -7,15 +7,17 @@ layer, and no depth makes values overflow or vanish.
 """
 
 import math
+import re
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from netlap_engine import ops
 from netlap_engine.errors import UsageError
-from netlap_engine.graph import Graph, Node, format_shape
+from netlap_engine.graph import Graph, Node, Tensor, format_shape
 from netlap_engine.topology.free_memory import require_memory
-from netlap_engine.weights import Array, Shape, Unset, Weight
+from netlap_engine.weights import Array, Shape, Unset, Values, Weight
 
 SAMPLE = 1024
 LAYER_POWER = 4.0  # large enough for swish and mish to act much like relu
@@ -65,6 +67,29 @@ def make_input(shape: Shape, seed: int = 0) -> Array:
     return noise
 
 
+def make_inputs(tensors: Mapping[str, Tensor], seed: int = 0) -> dict[str, Values]:
+    return {name: _make_typed(name, tensor, seed + i) for i, (name, tensor) in enumerate(tensors.items())}
+
+
+def _make_typed(name: str, tensor: Tensor, seed: int) -> Values:
+    """Bytes are a picture. Wider integers and truth values must do as token ids, masks and lengths.
+
+    So they are 0 or 1, and each row begins with a 1. A vector, which may hold lengths, is all ones. Token
+    types are all zeros, since some models have only one.
+    """
+    noise, dtype = make_input(tensor.shape, seed), np.dtype(tensor.dtype)
+    if dtype.kind == "f":
+        return noise.astype(dtype, copy=False)
+    if dtype.kind != "b" and dtype.itemsize == 1:
+        return np.asarray(np.minimum(256 * noise, 255) // 1 + np.iinfo(dtype).min).astype(dtype)
+    if re.search("token_?type|segment_?id", name, re.IGNORECASE):
+        return np.zeros(tensor.shape, dtype)
+    if noise.ndim < 2:
+        return np.ones(tensor.shape, dtype)
+    noise[..., 0] = 1
+    return (noise > 0.4).astype(dtype)
+
+
 def fill(graph: Graph, seed: int = 0) -> Graph:
     """The graph with values for every weight that has none."""
     if not any(isinstance(weight, Unset) for node in graph.nodes for weight in node.weights.values()):
@@ -75,7 +100,7 @@ def fill(graph: Graph, seed: int = 0) -> Graph:
     nodes = []
     for index, node in enumerate(graph.nodes):
         incoming = [samples[name] for name in node.inputs]
-        if "weight" in node.weights:
+        if node.op.has_filters:
             sample = _bell(index, BRANCH_POWER if _is_branch(node, readers) else LAYER_POWER)
         else:
             sample = _sample_after(graph, node, index, incoming)
@@ -123,6 +148,12 @@ def _bell(index: int, power: float) -> Array:
 def _sample_after(graph: Graph, node: Node, index: int, incoming: list[Array]) -> Array:
     op = node.op
     match op:
+        case _ if graph.dtype(node.name) != "float32":
+            return _bell(index, 1.0)
+        case ops.Where():
+            return incoming[1]
+        case ops.Recurrent():
+            return _bell(index, 0.25)
         case ops.Activation() | ops.Binary():
             return op.reference(incoming, {})
         case ops.Concat():

@@ -9,18 +9,24 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from netlap_engine.mapped import require_unchanged
+
 Array = NDArray[np.float32]
+Values = NDArray[Any]  # a tensor of any element type
 Shape = tuple[int, ...]
 
 SLAB_ELEMENTS = 1 << 19  # 2 MiB: what is being packed stays in cache
 
 
 class Weight(ABC):
-    """A float32 array of rank one or more. Weights with equal keys hold equal values."""
+    """An array of rank one or more. Weights with equal keys hold equal values."""
+
+    dtype = "float32"  # for all but `Exact`
 
     def __init__(self, shape: Shape, key: Hashable) -> None:
         self.shape = shape
@@ -56,7 +62,21 @@ class Stored(Weight):
         self._values = values
 
     def rows(self, start: int, stop: int) -> Array:
+        require_unchanged(self._values)
         return np.asarray(self._values[start:stop], np.float32)
+
+
+class Exact(Weight):
+    """Integers or truth values, which are read in their own type."""
+
+    def __init__(self, values: Values, key: Hashable = None) -> None:
+        super().__init__(values.shape, object() if key is None else key)
+        self.dtype = values.dtype.name
+        self._values = values
+
+    def rows(self, start: int, stop: int) -> Values:
+        require_unchanged(self._values)
+        return np.require(self._values[start:stop], self.dtype, "A")
 
 
 class Unset(Weight):

@@ -49,8 +49,14 @@ def reference_outputs(graph, inputs):
 
 
 def assert_close(got, expected, tolerance=1e-4, label=""):
-    """The largest error, over the largest expected value, is within the tolerance. NaN never is."""
+    """The largest error, over the largest expected value, is within the tolerance. NaN never is.
+
+    Integers and truth values must be equal.
+    """
     assert got.shape == expected.shape, label
+    if expected.dtype.kind != "f":
+        np.testing.assert_array_equal(got, expected, label, strict=True)
+        return
     error, scale = np.abs(got.astype(np.float64) - expected).max(), np.abs(expected).max()
     assert error <= tolerance * scale, f"{label}: error {error:.3g} against values up to {scale:.3g}"
 

@@ -3,7 +3,7 @@
 import importlib
 import inspect
 import pkgutil
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 
 import numpy as np
 import pytest
@@ -22,7 +22,7 @@ def operator_classes():
         importlib.import_module(f"{ops.__name__}.{m.name}") for m in pkgutil.iter_modules(ops.__path__)
     ]
     classes = {kind for module in modules for _, kind in inspect.getmembers(module, inspect.isclass)}
-    return {kind for kind in classes if issubclass(kind, Op) and not inspect.isabstract(kind)}
+    return {kind for kind in classes if issubclass(kind, Op) and is_dataclass(kind)}
 
 
 def result_of(example):
@@ -30,6 +30,10 @@ def result_of(example):
     graph, inputs = graph_and_inputs(example)
     (node,) = graph.nodes
     return list(inputs.values()), lambda operands: node.op.reference(operands, node.weights)
+
+
+def rounded(values):
+    return np.rint(values).astype(values.dtype)
 
 
 def test_every_operator_has_examples():
@@ -54,7 +58,7 @@ def test_on_the_cpu(example):
 
 
 @pytest.mark.slow
-@each_example(lambda op: not isinstance(op, ops.Constant))
+@each_example()
 def test_on_vulkan(example, gpu, monkeypatch):
     graph, inputs = graph_and_inputs(example)
     check(graph, gpu, monkeypatch, "board", inputs=inputs)
@@ -78,7 +82,7 @@ def test_an_elementwise_operator_changes_one_value_for_one(example):
 @each_example(lambda op: op.keeps_grid)
 def test_keeping_a_grid_means_that_rounding_may_come_first(example):
     operands, compute = result_of(example)
-    np.testing.assert_array_equal(compute([np.rint(x) for x in operands]), np.rint(compute(operands)))
+    np.testing.assert_array_equal(compute([rounded(x) for x in operands]), rounded(compute(operands)))
 
 
 @each_example(lambda op: op.keeps_order)

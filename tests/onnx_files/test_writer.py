@@ -33,6 +33,8 @@ def operators_in(path):
 @each_example()
 def test_each_operator_means_the_same_to_onnxruntime(example, tmp_path):
     graph, inputs = graph_and_inputs(example)
+    if "projection" in graph.nodes[0].weights:
+        pytest.skip("ONNX has no such LSTM")
     formats.save_model(graph, tmp_path / "a.onnx", "int8" if is_quantized(graph) else "fp32")
     onnx.checker.check_model(tmp_path / "a.onnx", full_check=True)
     got = run_in_onnxruntime(tmp_path / "a.onnx", inputs)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from netlap_engine import NetlapWarning, ops
-from netlap_engine.ops.activation import FUNCTIONS
+from netlap_engine.backends.vulkan.plan.constants import ACTIVATIONS
 from netlap_engine.ops.arithmetic import BINARY_FUNCTIONS
 from netlap_engine.weights import Stored
 from tests.engine.graphs import reference_outputs, signed_inputs
@@ -21,7 +21,7 @@ from tests.vulkan.checks import (
 def test_every_activation_from_tiny_to_huge(gpu, monkeypatch):
     g = Drawing()
     x = g.input("x", (2, 41))
-    for kind in FUNCTIONS:
+    for kind in filter(None, ACTIVATIONS):
         g.add(ops.Activation(kind, 0.3, 0.6), x)
     for exponent in (0.0, 2.0, 3.0, -2.0):
         g.add(ops.Activation("power", exponent), x)

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import replace
 
-from netlap_engine import ops
+from netlap_engine import forking, ops
 from netlap_engine.backends.base import BuildOptions, Program, Progress
 from netlap_engine.backends.reference import ReferenceProgram
 from netlap_engine.backends.split import build_split
@@ -18,6 +18,7 @@ PRECISIONS = ("fp32", "fp16", "bf16", "int8")
 TOLERANCES = {"fp32": 1e-4, "fp16": 3e-2, "bf16": 1e-1}
 
 
+@forking.postponed()
 def build_program(graph: Graph, options: BuildOptions) -> Program:
     _require_known(options.precision)
     if options.tune and not is_gpu(options.device):
@@ -72,7 +73,7 @@ def _build_for_cpu(graph: Graph, options: BuildOptions) -> Program:
     if reason := why_no_cpu_kernels():
         if options.precision in ("fp16", "bf16"):
             raise UnsupportedError(f"{reason}, and it has no {options.precision}")
-        warnings.warn(reason, NetlapWarning, stacklevel=4)
+        warnings.warn(reason, NetlapWarning, stacklevel=5)
         return ReferenceProgram(graph, options, fallbacks=(reason,))
     from netlap_engine.backends.cpu.lowering import obstacle
     from netlap_engine.backends.cpu.program import CpuProgram

@@ -1,12 +1,12 @@
 """What a back end is asked for, and what it gives back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from netlap_engine.graph import Graph, Node
-from netlap_engine.weights import Array, Shape
+from netlap_engine.weights import Shape, Values
 
 Progress = Callable[[int, int], object]  # is given the work done and the total; raising cancels the work
 
@@ -33,6 +33,12 @@ class Settings:
     cpus: tuple[int, ...] | None = None  # the CPU of each thread, if they are pinned
     fallbacks: tuple[str, ...] = ()  # everything that does not run where it was asked to, and why
     details: Mapping[str, str | int | float | bool] = field(default_factory=dict)
+
+
+def joined_settings(own: Settings, parts: Iterable[Settings], fallbacks: Iterable[str]) -> Settings:
+    """Of a program made of several, which is described by one of them."""
+    cold = {"code_cache": "cold"} if any(part.details.get("code_cache") == "cold" for part in parts) else {}
+    return replace(own, fallbacks=tuple(dict.fromkeys(fallbacks)), details={**own.details, **cold})
 
 
 @dataclass(frozen=True)
@@ -71,7 +77,7 @@ class Timing:
 class Program(ABC):
     """A graph made ready for one device.
 
-    Its Runner checks the inputs (every one present, float32, C-contiguous, of the graph's shape)
+    Its Runner checks the inputs (every one present, C-contiguous, of the graph's type and shape)
     and lets one call in at a time.
     """
 
@@ -80,11 +86,11 @@ class Program(ABC):
     packed: object = None  # while this lives, even after `close`, other programs reuse the packed weights
 
     @abstractmethod
-    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    def run(self, inputs: Mapping[str, Values]) -> dict[str, Values]:
         """New arrays, in the order of the graph's outputs."""
 
     @abstractmethod
-    def profile(self, inputs: Mapping[str, Array]) -> Timing:
+    def profile(self, inputs: Mapping[str, Values]) -> Timing:
         """Run once, timing every step."""
 
     def wait(self) -> None:  # noqa: B027 - most programs are complete from the start

@@ -5,12 +5,12 @@ import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from netlap_engine.backends.base import Program, Timing
+from netlap_engine.backends.base import Program, Timing, joined_settings
 from netlap_engine.errors import UnsupportedError
 from netlap_engine.graph import Graph
 from netlap_engine.passes.grids import known_grids, with_integer_products
 from netlap_engine.passes.prune import remove_dead
-from netlap_engine.weights import Array
+from netlap_engine.weights import Values
 
 
 class StopRun(Exception):
@@ -24,8 +24,8 @@ class LayerEvent:
     name: str
     type: str
     flops: int
-    inputs: Mapping[str, Array]
-    outputs: Mapping[str, Array]  # empty before the layer has run
+    inputs: Mapping[str, Values]
+    outputs: Mapping[str, Values]  # empty before the layer has run
 
 
 Callback = Callable[[LayerEvent], object]
@@ -65,13 +65,15 @@ class LayerwiseProgram(Program):
                 raise UnsupportedError("these outputs need no layer, so there is nothing to call back for")
             self._closer = on_failure.pop_all()
         programs = [stage.program for stage in self._stages]
-        fallbacks = dict.fromkeys(reason for program in programs for reason in program.settings.fallbacks)
-        self.settings = replace(programs[0].settings, fallbacks=tuple(fallbacks))
+        parts = [program.settings for program in programs]
+        self.settings = joined_settings(
+            parts[0], parts, (reason for part in parts for reason in part.fallbacks)
+        )
         self.steps = tuple(step for program in programs for step in program.steps)
         self.packed = tuple(program.packed for program in programs)
         self._last_reader = {name: stage for stage in self._stages for name in stage.reads}
 
-    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    def run(self, inputs: Mapping[str, Values]) -> dict[str, Values]:
         values = {name: _read_only(array.copy()) for name, array in inputs.items()}
         with contextlib.suppress(StopRun):
             for stage in self._stages:
@@ -87,7 +89,7 @@ class LayerwiseProgram(Program):
                         del values[name]
         return {name: values[name].copy() for name in self._outputs if name in values}
 
-    def profile(self, inputs: Mapping[str, Array]) -> Timing:
+    def profile(self, inputs: Mapping[str, Values]) -> Timing:
         raise UnsupportedError(
             "a runner with layer callbacks is unfused and copies every tensor: profile another"
         )
@@ -96,6 +98,6 @@ class LayerwiseProgram(Program):
         self._closer.close()
 
 
-def _read_only(array: Array) -> Array:
+def _read_only(array: Values) -> Values:
     array.flags.writeable = False
     return array

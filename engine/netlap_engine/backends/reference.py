@@ -11,19 +11,23 @@ from netlap_engine import ops
 from netlap_engine.backends.base import BuildOptions, Program, Settings, Step, Timing
 from netlap_engine.errors import UnsupportedError
 from netlap_engine.graph import Graph, Node
+from netlap_engine.ops.indexing import Outside, out_of_range
 from netlap_engine.passes.grids import known_grids
 from netlap_engine.passes.prune import remove_dead
 from netlap_engine.topology.free_memory import require_memory
-from netlap_engine.weights import Array, Quantized
+from netlap_engine.weights import Array, Quantized, Values
 
 
-def evaluate(node: Node, values: Mapping[str, Array], grid: ops.Grid | None = None) -> Array:
+def evaluate(node: Node, values: Mapping[str, Values], grid: ops.Grid | None = None) -> Values:
     """One node's result, its epilogue included. `grid` is the one that its first operand lies on."""
     operands = [values[name] for name in node.inputs]
     if grid and isinstance(weight := node.weights.get("weight"), Quantized):
         result = _integer_product(node, grid.steps(operands[0]), 1 / grid.scale, weight)
     else:
-        result = node.op.reference(operands, node.weights)
+        try:
+            result = node.op.reference(operands, node.weights)
+        except Outside as fault:
+            raise out_of_range(node.sources[0] if node.sources else node.name, fault) from None
     if node.epilogue.activation is not None:
         result = node.epilogue.activation.reference([result], {})
     if node.epilogue.residual is not None:
@@ -70,18 +74,19 @@ class ReferenceProgram(Program):
         self.settings = Settings("reference", options.precision, "NumPy reference", fallbacks=fallbacks)
         self.steps = tuple(Step.of(graph, node, "numpy") for node in graph.nodes)
 
-    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    def run(self, inputs: Mapping[str, Values]) -> dict[str, Values]:
         values = dict(inputs)
         for _ in self._execute(values):
             pass
-        return {name: np.array(values[name], np.float32, order="C") for name in self._graph.outputs}
+        graph = self._graph
+        return {name: np.array(values[name], graph.dtype(name), order="C") for name in graph.outputs}
 
-    def profile(self, inputs: Mapping[str, Array]) -> Timing:
+    def profile(self, inputs: Mapping[str, Values]) -> Timing:
         start = time.perf_counter()
         steps_ms = tuple(self._execute(dict(inputs)))
         return Timing(1e3 * (time.perf_counter() - start), steps_ms)
 
-    def tensors(self, inputs: Mapping[str, Array]) -> Iterator[tuple[str, Array]]:
+    def tensors(self, inputs: Mapping[str, Values]) -> Iterator[tuple[str, Values]]:
         """Every tensor of one run, as it is made."""
         values = dict(inputs)
         yield from inputs.items()
@@ -103,7 +108,7 @@ class ReferenceProgram(Program):
             held -= sum(tensors[name].nbytes for name in done)
         return max(most, held + sum(tensors[name].nbytes for name in outputs))  # `run` returns copies
 
-    def _execute(self, values: dict[str, Array]) -> Iterator[float]:
+    def _execute(self, values: dict[str, Values]) -> Iterator[float]:
         """Add each node's result to `values`, dropping what is finished with; yields milliseconds."""
         outputs = set(self._graph.outputs)
         for node in self._graph.nodes:

@@ -3,15 +3,17 @@
 import contextlib
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
-from netlap_engine.backends.base import Program, Timing
-from netlap_engine.graph import Graph, Node
+from netlap_engine import ops
+from netlap_engine.backends.base import Program, Settings, Timing, joined_settings
+from netlap_engine.graph import Graph, Node, Tensor
 from netlap_engine.passes.partition import Segment, partition
 from netlap_engine.passes.prune import remove_dead
-from netlap_engine.weights import Array
+from netlap_engine.weights import Values
 
 Build = Callable[[Graph], Program]
+
+_IDLE = Graph(("idle",), (), ("idle",), {"idle": Tensor((1,))})
 
 
 def build_split(graph: Graph, obstacle: Callable[[Node], str | None], device: Build, host: Build) -> Program:
@@ -20,24 +22,28 @@ def build_split(graph: Graph, obstacle: Callable[[Node], str | None], device: Bu
     fallbacks = {
         node.name: f"{', '.join(node.sources) or node.name} ({node.op.type}) {reason}"
         for node in graph.nodes
-        if (reason := obstacle(node))
+        if (
+            node.name in graph.outputs or not isinstance(node.op, ops.Constant)
+        )  # others go with their readers
+        and (reason := obstacle(node))
     }
     if not fallbacks:
         return device(graph)
     segments = partition(graph, fallbacks)
     if not graph.inputs and all(segment.on_host for segment in segments):
         return host(graph)  # one layer of a runner with callbacks, whose other layers use the device
-    if all(segment.on_host for segment in segments):
-        # The device is opened all the same, so that asking for a missing one is always an error.
-        name = graph.inputs[0]
-        segments.insert(0, Segment(replace(graph, inputs=(name,), nodes=(), outputs=(name,)), on_host=False))
     with contextlib.ExitStack() as on_failure:
-        parts = []
-        for segment in segments:
-            program = (host if segment.on_host else device)(segment.graph)
-            on_failure.callback(program.close)
-            parts.append((segment, program))
-        return SplitProgram(graph, parts, tuple(dict.fromkeys(fallbacks.values())), on_failure.pop_all())
+
+        def opened(build: Build, part: Graph) -> Program:
+            return on_failure.enter_context(contextlib.closing(build(part)))
+
+        parts = [(each, opened(host if each.on_host else device, each.graph)) for each in segments]
+        on_device = [program for segment, program in parts if not segment.on_host]
+        # The device is opened in any case, so that asking for a missing one is always an error.
+        own = (on_device[0] if on_device else opened(device, _IDLE)).settings
+        reasons = (*own.fallbacks, *fallbacks.values())
+        settings = joined_settings(own, (program.settings for _, program in parts), reasons)
+        return SplitProgram(graph, parts, settings, on_failure.pop_all())
 
 
 class SplitProgram(Program):
@@ -47,24 +53,23 @@ class SplitProgram(Program):
         self,
         graph: Graph,
         parts: list[tuple[Segment, Program]],
-        fallbacks: tuple[str, ...],
+        settings: Settings,
         closer: contextlib.ExitStack,
     ) -> None:
         self._outputs = graph.outputs
         self._parts = parts
         self._closer = closer
-        settings = next(program.settings for segment, program in parts if not segment.on_host)
-        self.settings = replace(settings, fallbacks=(*settings.fallbacks, *fallbacks))
+        self.settings = settings
         self.steps = tuple(step for _, program in parts for step in program.steps)
         self.packed = tuple(program.packed for _, program in parts)
 
-    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    def run(self, inputs: Mapping[str, Values]) -> dict[str, Values]:
         values = dict(inputs)
         for segment, program in self._parts:
             values.update(program.run({name: values[name] for name in segment.graph.inputs}))
         return {name: values[name].copy() if name in inputs else values[name] for name in self._outputs}
 
-    def profile(self, inputs: Mapping[str, Array]) -> Timing:
+    def profile(self, inputs: Mapping[str, Values]) -> Timing:
         """A profiled run gives no outputs, so each segment but the last also runs once, off the clock."""
         values = dict(inputs)
         timings = []

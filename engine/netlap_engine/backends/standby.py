@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from netlap_engine.backends.base import Program, Progress, Timing
 from netlap_engine.errors import UsageError
-from netlap_engine.weights import Array
+from netlap_engine.weights import Values
 
 
 class StandbyProgram(Program):
@@ -21,10 +21,10 @@ class StandbyProgram(Program):
         self.steps = interim.steps
         threading.Thread(target=self._build, args=(build,), name="netlap-standby").start()
 
-    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    def run(self, inputs: Mapping[str, Values]) -> dict[str, Values]:
         return self._serving().run(inputs)
 
-    def profile(self, inputs: Mapping[str, Array]) -> Timing:
+    def profile(self, inputs: Mapping[str, Values]) -> Timing:
         return self._serving().profile(inputs)
 
     def wait(self) -> None:

@@ -80,6 +80,7 @@ def add(
     if not shapes or len(shapes) != output_count:
         raise ModelError(f"it has {output_count} outputs, but output_shapes gives {len(shapes)}")
 
+    inputs = [lowering.cast(graph, name, "float32") for name in inputs]
     joined = graph.add(Custom(type_name, registration.compute, attributes, shapes), *inputs, weights=weights)
     if len(shapes) == 1:
         return [joined]

@@ -5,16 +5,17 @@ A function that takes `graph` appends nodes to it, and returns the tensor that h
 
 import functools
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from netlap_engine import ops
-from netlap_engine.graph import GraphBuilder
+from netlap_engine.graph import GraphBuilder, format_shape
 from netlap_engine.ops.checks import image, require
 from netlap_engine.ops.reduction import LOWEST
 from netlap_engine.ops.window import MAX_EXTENT
-from netlap_engine.weights import Array, Computed, Shape, Stored, Unset, Weight
+from netlap_engine.weights import Array, Computed, Exact, Shape, Stored, Unset, Values, Weight
 
 MAX_NEIGHBOURS = 1024  # that a local response normalisation sums: each becomes two nodes
 
@@ -27,6 +28,46 @@ def filled(count: int, value: float) -> Weight:
 def derived(weight: Weight, shape: Shape, label: Hashable, function: Callable[[Array], Array]) -> Weight:
     """A rearranged weight. One without values stays so, to be given synthetic ones."""
     return Unset(shape) if isinstance(weight, Unset) else Computed(shape, label, function, weight)
+
+
+def as_weight(values: Values, key: Hashable = None) -> Weight:
+    """Floats of any width are read as float32, and all else exactly."""
+    values = np.atleast_1d(values)
+    return Stored(values, key) if values.dtype.kind == "f" else Exact(values, key)
+
+
+def constant(graph: GraphBuilder, values: ArrayLike, dtype: str = "float32") -> str:
+    """For small tensors, which are told apart by their bytes."""
+    array = np.asarray(values, dtype)
+    weight = as_weight(array, ("constant", dtype, array.shape, array.tobytes()))
+    return graph.add(ops.Constant(array.shape, dtype), weights={"value": weight})
+
+
+def cast(graph: GraphBuilder, x: str, dtype: str) -> str:
+    return x if graph.dtype(x) == dtype else graph.add(ops.Cast(dtype), x)
+
+
+def transpose(graph: GraphBuilder, x: str, order: Sequence[int]) -> str:
+    return x if list(order) == list(range(len(graph.shape(x)))) else graph.add(ops.Transpose(tuple(order)), x)
+
+
+def broadcast(graph: GraphBuilder, x: str, shape: Shape) -> str:
+    return x if graph.shape(x) == shape else graph.add(ops.Broadcast(shape), x)
+
+
+def tile(graph: GraphBuilder, x: str, repeats: Sequence[int]) -> str:
+    """The whole tensor again and again, as often along each axis as `repeats` says."""
+    shape = list(graph.shape(x))
+    require(
+        len(repeats) == len(shape) and min(repeats, default=1) >= 1,
+        f"cannot repeat {format_shape(shape)} by {list(repeats)}",
+    )
+    for axis, count in enumerate(repeats):
+        if count > 1:
+            outer, inner = math.prod(shape[:axis]), math.prod(shape[axis:])
+            x = broadcast(graph, reshape(graph, x, (outer, 1, inner)), (outer, count, inner))
+            shape[axis] *= count
+    return reshape(graph, x, tuple(shape))
 
 
 def reshape(graph: GraphBuilder, x: str, shape: Shape) -> str:
@@ -129,6 +170,12 @@ def standardise(graph: GraphBuilder, x: str, rows: int, epsilon: float) -> str:
     x = reshape(graph, x, (rows, width))
     x = graph.add(ops.LayerNorm(epsilon), x, weights={"scale": filled(width, 1.0)})
     return reshape(graph, x, shape)
+
+
+def rms_norm(graph: GraphBuilder, x: str, axes: tuple[int, ...], epsilon: float) -> str:
+    """x / sqrt(mean(x * x) + epsilon), to which the caller applies any scale."""
+    power = graph.add(ops.Reduce("mean", axes), combine(graph, "mul", x, x))
+    return combine(graph, "div", x, graph.add(ops.Activation("sqrt"), scaled(graph, power, 1.0, epsilon)))
 
 
 def local_response_norm(

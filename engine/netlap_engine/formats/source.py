@@ -1,13 +1,16 @@
 """What every reader makes of a model file, and how it says where a fault lies."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
+from typing import Protocol, runtime_checkable
 
+from netlap_engine import ops
 from netlap_engine.errors import ModelError, UnsupportedError, UsageError
-from netlap_engine.graph import Graph, format_shape
-from netlap_engine.weights import Shape
+from netlap_engine.formats.lowering import as_weight
+from netlap_engine.graph import Graph, Node, Tensor, converted, format_shape
+from netlap_engine.weights import Shape, Values
 
 
 class Source(Protocol):
@@ -21,6 +24,37 @@ class Source(Protocol):
 
     def build(self, input_shapes: Mapping[str, Shape]) -> Graph:
         """Inputs not named keep the file's shape. Weights that no file gives are `Unset`."""
+
+
+@runtime_checkable
+class Folding(Protocol):
+    """A source in whose graph an input's values may decide shapes and branches."""
+
+    def build_with(self, input_shapes: Mapping[str, Shape], constants: Mapping[str, Values]) -> Graph: ...
+
+
+def build_with_constants(
+    source: Source, shapes: Mapping[str, Shape], constants: Mapping[str, Values]
+) -> Graph:
+    """The graph without the inputs that `constants` fixes."""
+    if isinstance(source, Folding):
+        return source.build_with(shapes, constants)
+    graph = source.build({name: x.shape for name, x in constants.items() if x.size > 1} | dict(shapes))
+    nodes = []
+    for name, values in constants.items():
+        tensor = graph.tensors[name]
+        weights = {"value": as_weight(as_constant(name, values, tensor))}
+        nodes.append(Node(name, ops.Constant(tensor.shape, tensor.dtype), (), weights, (name,)))
+    inputs = tuple(name for name in graph.inputs if name not in constants)
+    return replace(graph, inputs=inputs, nodes=(*nodes, *graph.nodes))
+
+
+def as_constant(name: str, values: Values, tensor: Tensor) -> Values:
+    """In the input's type and shape. One number does for any shape that holds one."""
+    if values.shape != tensor.shape and not values.size == math.prod(tensor.shape) == 1:
+        wanted, given = format_shape(tensor.shape), format_shape(values.shape)
+        raise UsageError(f"the constant {name!r} must have shape {wanted}, not {given}")
+    return converted(values, tensor.dtype, f"the constant {name!r}").reshape(tensor.shape)
 
 
 @dataclass(frozen=True)

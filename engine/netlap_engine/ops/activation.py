@@ -25,6 +25,10 @@ def _stair(x: Array) -> Any:
     return np.floor(x / 2) + np.where(whole % 2 == 0, 0, x - whole)
 
 
+def _plain(name: str) -> Callable[[Array, float, float], Any]:
+    return lambda x, a, b: getattr(np, name)(x)
+
+
 # Each takes the values, alpha and beta.
 FUNCTIONS: dict[str, Callable[[Array, float, float], Any]] = {
     "affine": lambda x, a, b: a * x + b,
@@ -52,6 +56,10 @@ FUNCTIONS: dict[str, Callable[[Array, float, float], Any]] = {
     "log": lambda x, a, b: np.log(x),
     "sqrt": lambda x, a, b: np.sqrt(x),
     "power": lambda x, a, b: np.power(x, np.float32(a)),
+    "round": lambda x, a, b: np.rint(x),  # halves go to the even neighbour
+    **{name: _plain(name) for name in ("floor", "ceil", "trunc", "sign", "expm1", "log1p")},
+    **{name: _plain(name) for name in ("sin", "cos", "tan", "sinh", "cosh")},
+    **{f"a{name}": _plain(f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
 }
 
 

@@ -1,6 +1,8 @@
 """Checks that shape rules share. Generated code trusts whatever passes them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from netlap_engine.errors import ModelError
 from netlap_engine.graph import format_shape
@@ -42,3 +44,22 @@ def require_weights(given: Mapping[str, Shape], **wanted: Shape) -> None:
             )
         else:
             require(role == "bias", f"it has no {role}")
+
+
+def broadcast(shapes: Sequence[Shape], action: str) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ModelError(
+            f"cannot {action} tensors of shapes {' and '.join(map(format_shape, shapes))}"
+        ) from None
+
+
+def common_type(dtypes: Sequence[str]) -> str:
+    require(len(set(dtypes)) == 1, f"its operands differ in type: {' and '.join(dtypes)}")
+    return dtypes[0]
+
+
+def number_type(dtypes: Sequence[str]) -> str:
+    require("bool" not in dtypes, "it computes on numbers, not on bool")
+    return common_type(dtypes)

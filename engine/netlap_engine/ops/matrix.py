@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from netlap_engine.graph import Op, format_shape
-from netlap_engine.ops.checks import require, require_axis, require_weights
-from netlap_engine.weights import Array, Shape, Weight
+from netlap_engine.ops.checks import number_type, require, require_axis, require_weights
+from netlap_engine.weights import Array, Shape, Values, Weight
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,14 @@ class MatMul(Op):
         )
         return (*np.broadcast_shapes(left[:-2], right[:-2]), left[-2], right[-1])
 
+    def result_type(self, inputs: Sequence[str]) -> str:
+        return number_type(inputs)
+
     def flops(self, inputs: Sequence[Shape], output: Shape) -> int:
         return 2 * math.prod(output) * inputs[0][-1]
 
-    def reference(self, inputs: Sequence[Array], weights: Mapping[str, Weight]) -> Array:
-        return inputs[0] @ inputs[1]
+    def reference(self, inputs: Sequence[Values], weights: Mapping[str, Weight]) -> Values:
+        return np.asarray(inputs[0] @ inputs[1])
 
 
 @dataclass(frozen=True)

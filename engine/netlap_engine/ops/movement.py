@@ -7,23 +7,30 @@ from dataclasses import dataclass
 import numpy as np
 
 from netlap_engine.graph import Op, format_shape
-from netlap_engine.ops.checks import image, require, require_axis
-from netlap_engine.weights import Array, Shape, Weight
+from netlap_engine.ops.checks import broadcast, common_type, image, require, require_axis
+from netlap_engine.weights import Shape, Values, Weight
+
+
+class Movement(Op):
+    """It takes any element type, and keeps it."""
+
+    def result_type(self, inputs: Sequence[str]) -> str:
+        return common_type(inputs)
 
 
 @dataclass(frozen=True)
-class Identity(Op):
+class Identity(Movement):
     is_view = keeps_axes = True
 
     def infer(self, inputs: Sequence[Shape], weights: Mapping[str, Shape]) -> Shape:
         return inputs[0]
 
-    def reference(self, inputs: Sequence[Array], weights: Mapping[str, Weight]) -> Array:
+    def reference(self, inputs: Sequence[Values], weights: Mapping[str, Weight]) -> Values:
         return inputs[0]
 
 
 @dataclass(frozen=True)
-class Reshape(Op):
+class Reshape(Movement):
     shape: Shape
 
     is_view = True
@@ -35,12 +42,12 @@ class Reshape(Op):
         )
         return self.shape
 
-    def reference(self, inputs: Sequence[Array], weights: Mapping[str, Weight]) -> Array:
+    def reference(self, inputs: Sequence[Values], weights: Mapping[str, Weight]) -> Values:
         return inputs[0].reshape(self.shape)
 
 
 @dataclass(frozen=True)
-class Transpose(Op):
+class Transpose(Movement):
     """Axis i of the result is axis `order[i]` of the input."""
 
     order: tuple[int, ...]
@@ -54,12 +61,12 @@ class Transpose(Op):
         )
         return tuple(inputs[0][axis] for axis in self.order)
 
-    def reference(self, inputs: Sequence[Array], weights: Mapping[str, Weight]) -> Array:
+    def reference(self, inputs: Sequence[Values], weights: Mapping[str, Weight]) -> Values:
         return inputs[0].transpose(self.order)
 
 
 @dataclass(frozen=True)
-class Slice(Op):
+class Slice(Movement):
     """For every axis, the positions to keep. Steps may be negative."""
 
     ranges: tuple[range, ...]
@@ -81,13 +88,32 @@ class Slice(Op):
         )
         return tuple(map(len, self.ranges))
 
-    def reference(self, inputs: Sequence[Array], weights: Mapping[str, Weight]) -> Array:
+    def reference(self, inputs: Sequence[Values], weights: Mapping[str, Weight]) -> Values:
         cuts = (slice(kept.start, kept.stop if kept.stop >= 0 else None, kept.step) for kept in self.ranges)
         return inputs[0][tuple(cuts)]
 
 
 @dataclass(frozen=True)
-class Concat(Op):
+class Broadcast(Movement):
+    """Repeats the axes of size 1, as NumPy does."""
+
+    shape: Shape
+
+    is_view = True
+
+    def infer(self, inputs: Sequence[Shape], weights: Mapping[str, Shape]) -> Shape:
+        require(
+            broadcast([inputs[0], self.shape], "broadcast") == self.shape,
+            f"cannot broadcast {format_shape(inputs[0])} to {format_shape(self.shape)}",
+        )
+        return self.shape
+
+    def reference(self, inputs: Sequence[Values], weights: Mapping[str, Weight]) -> Values:
+        return np.broadcast_to(inputs[0], self.shape)
+
+
+@dataclass(frozen=True)
+class Concat(Movement):
     axis: int
 
     keeps_axes = keeps_grid = True
@@ -100,16 +126,16 @@ class Concat(Op):
         before, after = others.pop()
         return (*before, sum(shape[self.axis] for shape in inputs), *after)
 
-    def reference(self, inputs: Sequence[Array], weights: Mapping[str, Weight]) -> Array:
+    def reference(self, inputs: Sequence[Values], weights: Mapping[str, Weight]) -> Values:
         return np.concatenate(inputs, self.axis)
 
 
 @dataclass(frozen=True)
-class Pad(Op):
+class Pad(Movement):
     """For every axis, how many positions of `value` to add before and after."""
 
     pads: tuple[tuple[int, int], ...]
-    value: float = 0.0
+    value: float = 0.0  # for a tensor of integers, one that its type holds
 
     keeps_axes = True
 
@@ -124,12 +150,12 @@ class Pad(Op):
         )
         return tuple(size + sum(pair) for size, pair in zip(inputs[0], self.pads, strict=True))
 
-    def reference(self, inputs: Sequence[Array], weights: Mapping[str, Weight]) -> Array:
-        return np.pad(inputs[0], self.pads, constant_values=self.value)
+    def reference(self, inputs: Sequence[Values], weights: Mapping[str, Weight]) -> Values:
+        return np.pad(inputs[0], self.pads, constant_values=np.array(self.value, inputs[0].dtype))
 
 
 @dataclass(frozen=True)
-class Upsample(Op):
+class Upsample(Movement):
     """Repeats each pixel of an image (vertical, horizontal) times."""
 
     factors: tuple[int, int]
@@ -140,5 +166,5 @@ class Upsample(Op):
         _, height, width = image(inputs[0])
         return (*inputs[0][:-2], height * self.factors[0], width * self.factors[1])
 
-    def reference(self, inputs: Sequence[Array], weights: Mapping[str, Weight]) -> Array:
+    def reference(self, inputs: Sequence[Values], weights: Mapping[str, Weight]) -> Values:
         return inputs[0].repeat(self.factors[0], -2).repeat(self.factors[1], -1)

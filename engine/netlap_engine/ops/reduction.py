@@ -8,11 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from netlap_engine.graph import Op
-from netlap_engine.ops.checks import image, require, require_axis
+from netlap_engine.ops.arithmetic import Binary
+from netlap_engine.ops.checks import image, number_type, require, require_axis
 from netlap_engine.ops.window import Window
-from netlap_engine.weights import Array, Shape, Weight
+from netlap_engine.weights import Array, Shape, Values, Weight
 
 LOWEST = float(np.finfo(np.float32).min)
+
+
+def exact(values: Values) -> Values:
+    """For long sums and products."""
+    return values.astype(np.float64) if values.dtype.kind == "f" else values
 
 
 @dataclass(frozen=True)
@@ -56,13 +62,16 @@ class Pool(Op):
 
 @dataclass(frozen=True)
 class Reduce(Op):
-    """The "sum", "mean" or "max" over `axes`, which stay with size 1."""
+    """The "sum", "prod", "mean", "max" or "min" over `axes`, which stay with size 1.
+
+    Integers wrap around, and their mean is that sum divided towards zero.
+    """
 
     kind: str
     axes: tuple[int, ...]
 
     def infer(self, inputs: Sequence[Shape], weights: Mapping[str, Shape]) -> Shape:
-        require(self.kind in ("sum", "mean", "max"), f"unknown reduction {self.kind!r}")
+        require(self.kind in ("sum", "prod", "mean", "max", "min"), f"unknown reduction {self.kind!r}")
         require(len(set(self.axes)) == len(self.axes), f"the axes {self.axes} repeat")
         for axis in self.axes:
             require_axis(axis, inputs[0])
@@ -71,9 +80,16 @@ class Reduce(Op):
     def flops(self, inputs: Sequence[Shape], output: Shape) -> int:
         return math.prod(inputs[0])
 
-    def reference(self, inputs: Sequence[Array], weights: Mapping[str, Weight]) -> Array:
-        exact = inputs[0].astype(np.float64)
-        return np.asarray(getattr(np, self.kind)(exact, axis=self.axes, keepdims=True), np.float32)
+    def result_type(self, inputs: Sequence[str]) -> str:
+        return number_type(inputs)
+
+    def reference(self, inputs: Sequence[Values], weights: Mapping[str, Weight]) -> Values:
+        x = inputs[0]
+        if self.kind == "mean" and x.dtype.kind != "f":
+            sums = x.sum(self.axes, x.dtype, keepdims=True)
+            return Binary("div").reference([sums, np.array(x.size // sums.size).astype(x.dtype)], {})
+        with np.errstate(all="ignore"):
+            return np.asarray(getattr(np, self.kind)(exact(x), axis=self.axes, keepdims=True)).astype(x.dtype)
 
 
 @dataclass(frozen=True)

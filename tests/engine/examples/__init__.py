@@ -10,7 +10,8 @@ import pkgutil
 import numpy as np
 import pytest
 
-from netlap_engine.weights import Stored, Unset
+from netlap_engine.formats.lowering import as_weight
+from netlap_engine.weights import Unset
 from tests.engine.graphs import Sketch, signed_inputs
 
 _MODULES = [importlib.import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__)]
@@ -28,10 +29,10 @@ def graph_and_inputs(example):
     sketch, given = Sketch(), {}
     for index, operand in enumerate(operands):
         if isinstance(operand, np.ndarray):
-            given[sketch.input(f"x{index}", operand.shape)] = operand
+            given[sketch.input(f"x{index}", operand.shape, operand.dtype.name)] = operand
         else:
             sketch.input(f"x{index}", operand)
-    weights = {role: Stored(x) if isinstance(x, np.ndarray) else Unset(x) for role, x in weights.items()}
+    weights = {role: as_weight(x) if isinstance(x, np.ndarray) else Unset(x) for role, x in weights.items()}
     names = [f"x{index}" for index in range(len(operands))]
     graph = sketch.done(sketch.add(op, *names, weights=weights, name="y"))
     return graph, {name: given.get(name, 3 * x) for name, x in signed_inputs(graph).items()}

@@ -1,11 +1,18 @@
+import numpy as np
+
 from netlap_engine import ops
 from netlap_engine.ops import Window
 from netlap_engine.ops.activation import FUNCTIONS
 
 IMAGE = (6, 9, 11)
+FRACTIONS = np.linspace(0.01, 0.99, 37, dtype=np.float32)
+NARROW = {  # the functions that are not defined everywhere, or are steep
+    **dict.fromkeys(("log", "sqrt", "power", "log1p", "asin", "acos", "atanh", "tan"), FRACTIONS),
+    "acosh": 1 / FRACTIONS,
+}
 
 EXAMPLES = [
-    *((ops.Activation(kind, 0.3, 0.7), [IMAGE], {}) for kind in FUNCTIONS.keys() - {"log", "sqrt", "power"}),
+    *((ops.Activation(kind, 0.3, 0.7), [NARROW.get(kind, IMAGE)], {}) for kind in FUNCTIONS),
     (ops.Activation("power", 3), [IMAGE], {}),
     (ops.Activation("elu", 0.5, 1), [IMAGE], {}),
     (ops.Activation("hard_swish", 1 / 6, 0.5), [IMAGE], {}),

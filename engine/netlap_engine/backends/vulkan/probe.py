@@ -50,7 +50,7 @@ def _small_network() -> Graph:
 
 
 def _result(graph: Graph, options: BuildOptions) -> Array:
-    inputs = {name: synthetic.make_input(graph.shape(name)) for name in graph.inputs}
+    inputs = synthetic.make_inputs(graph.input_tensors)
     with closing(build_program(graph, options)) as program:
         return program.run(inputs)[graph.outputs[0]]
 

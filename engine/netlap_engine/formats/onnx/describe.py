@@ -11,7 +11,7 @@ from netlap_engine.errors import ModelError
 from netlap_engine.formats.files import map_file
 from netlap_engine.formats.info import ModelInfo, Port
 from netlap_engine.formats.onnx.reading import wire
-from netlap_engine.formats.onnx.reading.model import _text
+from netlap_engine.formats.onnx.reading.model import as_text
 from netlap_engine.formats.onnx.reading.tensors import TensorReader
 from netlap_engine.formats.source import blame
 
@@ -38,13 +38,13 @@ def describe(path: Path) -> ModelInfo:
             tuple(_port(each) for each in graph.input if each.name not in constants),
             tuple(map(_port, outputs.values())),
             _data_files(_tensors(graph, nodes), path.parent),
-            quantized=any(_QUANTIZED.match(_text(node.op_type)) for node in nodes),
+            quantized=any(_QUANTIZED.match(as_text(node.op_type)) for node in nodes),
             random=any(map(_is_random, nodes)),
         )
 
 
 def _port(value: onnx.ValueInfoProto) -> Port:
-    name, tensor = _text(value.name), value.type.tensor_type
+    name, tensor = as_text(value.name), value.type.tensor_type
     if value.type.WhichOneof("value") not in (None, "tensor_type"):
         return Port(name, "object", None)
     try:  # an output may leave its type to be inferred
@@ -56,12 +56,12 @@ def _port(value: onnx.ValueInfoProto) -> Port:
 
 
 def _axis_name(written: str | bytes) -> str | None:
-    return None if written in ("", "?") else _text(written)
+    return None if written in ("", "?") else as_text(written)
 
 
 def _is_random(node: onnx.NodeProto) -> bool:
     may_train = node.op_type == "Dropout" and any(node.input[2:])
-    return may_train or bool(_RANDOM.match(_text(node.op_type)))
+    return may_train or bool(_RANDOM.match(as_text(node.op_type)))
 
 
 def _subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
@@ -88,6 +88,6 @@ def _data_files(tensors: Iterable[onnx.TensorProto], folder: Path) -> tuple[Path
     for tensor in tensors:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             with blame(f"initializer {tensor.name!r}"):
-                reader._external(tensor, 0)
+                reader.external(tensor, 0)
             names.add({entry.key: entry.value for entry in tensor.external_data}["location"])
     return tuple(folder / name for name in sorted(names))

@@ -24,7 +24,7 @@ def _picks_pixels(graph: Graph, node: Node) -> bool:
 
 
 @lowers(ops.Resize, when=_picks_pixels, only_moves=True)
-@lowers(ops.Identity, ops.Reshape, ops.Slice, ops.Transpose, ops.Upsample, only_moves=True)
+@lowers(ops.Broadcast, ops.Identity, ops.Reshape, ops.Slice, ops.Transpose, ops.Upsample, only_moves=True)
 def move(planner: Planner, node: Node, op: Op) -> Value:
     reference: Any = op.reference  # it moves addresses as well as it does values
     return planner.operand(node).moved(lambda addresses: reference([addresses], {}))

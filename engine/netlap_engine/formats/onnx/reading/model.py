@@ -64,11 +64,11 @@ def parse(data: memoryview, folder: Path | None) -> Model:
     if graph.sparse_initializer:
         raise UnsupportedError("sparse initializers are not supported")
     initializers = {
-        _text(tensor.name): parser.tensor(f"initializer {tensor.name!r}", tensor, raw)
+        as_text(tensor.name): parser.tensor(f"initializer {tensor.name!r}", tensor, raw)
         for tensor, raw in zip(graph.initializer, raw_data, strict=True)
     }
-    inputs = {_text(each.name): parser.input(each) for each in graph.input if each.name not in initializers}
-    outputs = tuple(dict.fromkeys(_text(each.name) for each in graph.output))
+    inputs = {as_text(each.name): parser.input(each) for each in graph.input if each.name not in initializers}
+    outputs = tuple(dict.fromkeys(as_text(each.name) for each in graph.output))
     operations = _in_order([parser.operation(node) for node in graph.node], {*inputs, *initializers}, outputs)
     keys, problems = parser.tensors.file_keys, tuple(parser.problems)
     return Model(parser.opset, inputs, outputs, initializers, operations, keys, problems)
@@ -88,7 +88,7 @@ def _opset(proto: onnx.ModelProto) -> int:
     return versions[0]
 
 
-def _text(value: str | bytes) -> str:
+def as_text(value: str | bytes) -> str:
     """Protobuf gives bytes for what is not UTF-8."""
     return value if isinstance(value, str) else value.decode(errors="backslashreplace")
 
@@ -132,9 +132,9 @@ def _plain(attribute: onnx.AttributeProto) -> Any:
         case _Attribute.INT | _Attribute.FLOAT | _Attribute.INTS | _Attribute.FLOATS:
             return onnx.helper.get_attribute_value(attribute)
         case _Attribute.STRING:
-            return _text(attribute.s)
+            return as_text(attribute.s)
         case _Attribute.STRINGS:
-            return list(map(_text, attribute.strings))
+            return list(map(as_text, attribute.strings))
     return None
 
 
@@ -161,12 +161,17 @@ class _Parser:
             raise ModelError(f"input {value.name!r} is over the limit of {MAX_RANK} axes")
         if not tensor.HasField("shape"):
             return None
-        return tuple(d.dim_value if d.dim_value > 0 else _text(d.dim_param) or "?" for d in tensor.shape.dim)
+        return tuple(
+            d.dim_value if d.dim_value > 0 else as_text(d.dim_param) or "?" for d in tensor.shape.dim
+        )
 
     def operation(self, node: onnx.NodeProto) -> Operation:
-        op_type, domain = _text(node.op_type), "" if node.domain in _STANDARD_DOMAINS else _text(node.domain)
-        inputs, outputs = tuple(map(_text, node.input)), tuple(map(_text, node.output))
-        name = _text(node.name) or next(filter(None, outputs), op_type)
+        op_type, domain = (
+            as_text(node.op_type),
+            "" if node.domain in _STANDARD_DOMAINS else as_text(node.domain),
+        )
+        inputs, outputs = tuple(map(as_text, node.input)), tuple(map(as_text, node.output))
+        name = as_text(node.name) or next(filter(None, outputs), op_type)
         if name in self._names:  # names of nodes are optional, so nothing makes them unique
             name = f"{name}@{len(self._names)}"
         self._names.add(name)
@@ -174,7 +179,7 @@ class _Parser:
         attributes = {}
         with blame(f"node {name!r} ({op_type})"):
             for each in node.attribute:
-                key = _text(each.name)
+                key = as_text(each.name)
                 if each.ref_attr_name or (schema and schema.attribute_types.get(key, each.type) != each.type):
                     raise ModelError(f"its attribute {key} has the wrong type")
                 attributes[key] = self.tensor(key, each.t) if each.type == _Attribute.TENSOR else _plain(each)

@@ -61,7 +61,7 @@ class TensorReader:
             raise ModelError(f"its shape {format_shape(shape[:MAX_RANK])} is negative or too large")
         needed = math.prod(shape) * dtype.itemsize
         if tensor.data_location == _Type.EXTERNAL:
-            raw = self._external(tensor, needed)
+            raw = self.external(tensor, needed)
         elif raw is None and tensor.HasField("raw_data"):
             raw = memoryview(tensor.raw_data)
         if raw is None:
@@ -73,7 +73,7 @@ class TensorReader:
             raise ModelError(f"it has {len(raw):,} bytes, but {format_shape(shape)} needs {needed:,}")
         return np.frombuffer(raw, dtype.newbyteorder("<")).reshape(shape)
 
-    def _external(self, tensor: onnx.TensorProto, needed: int) -> memoryview:
+    def external(self, tensor: onnx.TensorProto, needed: int) -> memoryview:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
         try:

@@ -5,18 +5,6 @@ import math
 from netlap_engine.formats.onnx.writing.draft import Draft
 from netlap_engine.ops import Activation
 
-_DIRECT = {
-    "relu": "Relu",
-    "sigmoid": "Sigmoid",
-    "tanh": "Tanh",
-    "softplus": "Softplus",
-    "abs": "Abs",
-    "erf": "Erf",
-    "exp": "Exp",
-    "log": "Log",
-    "sqrt": "Sqrt",
-}
-
 
 def activate(draft: Draft, op: Activation, x: str) -> str:
     add, number = draft.add, draft.number
@@ -58,7 +46,13 @@ def activate(draft: Draft, op: Activation, x: str) -> str:
             return add("Add", step, add("Relu", add("Sub", x, _affine(draft, step, 2, 1))))
         case "power":
             return add("Pow", x, number(alpha))
-    return add(_DIRECT[op.kind], x)
+        case "trunc":
+            return add("Mul", add("Sign", x), add("Floor", add("Abs", x)))
+        case "expm1":  # e^x - 1 = tanh(x / 2) (e^x + 1), which stays exact near 0
+            return add("Mul", add("Tanh", _affine(draft, x, 0.5)), _affine(draft, add("Exp", x), 1, 1))
+        case "log1p":
+            return add("Log", _affine(draft, x, 1, 1))
+    return add(op.kind.title(), x)
 
 
 def _affine(draft: Draft, x: str, scale: float, offset: float = 0) -> str:

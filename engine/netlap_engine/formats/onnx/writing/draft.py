@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+from netlap_engine.formats.table import format_named
 from netlap_engine.graph import Graph, Node
 from netlap_engine.weights import Quantized, ScaledRows, Shape, Stored, Weight
 
@@ -31,16 +32,21 @@ class Initializer:
     transposed: bool
 
 
+def type_number(dtype: str) -> int:
+    return int(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+
 class Draft:
     """Each of our tensors is held in whatever shape its operator gave, and reshaped when a reader needs
     another. Thus a chain of dense layers has no Reshape between them."""
 
-    def __init__(self, graph: Graph, weight_dtype: str) -> None:
+    def __init__(self, graph: Graph, weight_dtype: str, opset: int) -> None:
         self.graph = graph
+        self.opset = opset
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
         self.initializers: list[Initializer] = []
-        self.batch_axes = 0 if graph.metadata.get("format") == "onnx" else 1
+        self.batch_axes = 0 if format_named(graph.metadata.get("format")).has_batch else 1
         self._weight_dtype = weight_dtype
         self._held = {name: Value(name, self.shape(name)) for name in graph.inputs}
         self._views: dict[tuple[str, Shape], str] = {}
@@ -78,8 +84,11 @@ class Draft:
     def integers(self, values: Sequence[int]) -> str:
         return self.constant(np.array(values, np.int64))
 
-    def number(self, value: float) -> str:
-        return self.constant(np.array(value, np.float32))
+    def number(self, value: float, dtype: str = "float32") -> str:
+        return self.constant(np.array(value, dtype))
+
+    def cast(self, x: str, dtype: str) -> str:
+        return self.add("Cast", x, to=type_number(dtype))
 
     def constant(self, values: NDArray[Any]) -> str:
         self.constants.append(onnx.numpy_helper.from_array(values, self._new_name()))
@@ -96,12 +105,10 @@ class Draft:
         if key not in self._weights and isinstance(weight, Quantized) and self._weight_dtype == "int8":
             self._weights[key] = self._dequantized(weight, shape, transposed)
         elif key not in self._weights:
-            dtype = "float16" if role == "weight" and self._weight_dtype == "float16" else "float32"
+            dtype = "float16" if role == "weight" and self._weight_dtype == "float16" else weight.dtype
             name = self._new_name()
             self.initializers.append(Initializer(name, weight, shape, dtype, transposed))
-            self._weights[key] = (
-                name if dtype == "float32" else self.add("Cast", name, to=onnx.TensorProto.FLOAT)
-            )
+            self._weights[key] = name if dtype == weight.dtype else self.cast(name, "float32")
         return self._weights[key]
 
     def _dequantized(self, weight: Quantized, shape: Shape, transposed: bool) -> str:

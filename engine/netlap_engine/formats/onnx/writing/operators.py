@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from netlap_engine import ops
-from netlap_engine.formats.onnx.writing import images
+from netlap_engine.formats.onnx.writing import images, typed
 from netlap_engine.formats.onnx.writing.activations import activate
 from netlap_engine.formats.onnx.writing.draft import Draft, Value
+from netlap_engine.formats.onnx.writing.recurrent import recurrent
 from netlap_engine.formats.response_norm import ResponseNorm
 from netlap_engine.graph import Node, Op
 
@@ -97,17 +98,18 @@ def _slice(draft: Draft, node: Node, op: ops.Slice) -> Value:
 def _pad(draft: Draft, node: Node, op: ops.Pad) -> Value:
     pairs = [(0, 0)] * draft.batch_axes + list(op.pads)
     pads = draft.integers([pair[side] for side in (0, 1) for pair in pairs])
-    return _plain(draft, node, "Pad", pads, draft.number(op.value))
+    return _plain(draft, node, "Pad", pads, draft.number(op.value, draft.graph.dtype(node.name)))
 
 
 def _reduce(draft: Draft, node: Node, op: ops.Reduce) -> Value:
     axes = sorted(axis + draft.batch_axes for axis in op.axes)
     if not axes:
         return draft.held(node.inputs[0])
-    if op.kind == "sum":
-        return _plain(draft, node, "ReduceSum", draft.integers(axes))
-    if axes == [2, 3] and len(draft.shape(node.name)) == 4:
+    is_image = len(draft.shape(node.name)) == 4 and draft.graph.dtype(node.name) == "float32"
+    if is_image and axes == [2, 3] and op.kind in ("mean", "max"):
         return _plain(draft, node, "GlobalAveragePool" if op.kind == "mean" else "GlobalMaxPool")
+    if op.kind == "sum" or draft.opset >= 18:
+        return _plain(draft, node, f"Reduce{op.kind.title()}", draft.integers(axes))
     return _plain(draft, node, f"Reduce{op.kind.title()}", axes=axes)
 
 
@@ -121,26 +123,43 @@ def _softmax(draft: Draft, node: Node, op: ops.Softmax) -> Value:
 TRANSLATIONS: dict[type[Op], Callable[[Draft, Node, Any], Value]] = {
     ops.Activation: _activation,
     ops.Affine: _affine,
-    ops.Binary: lambda draft, node, op: _plain(draft, node, op.kind.title()),
+    ops.ArgMax: typed.arg_max,
+    ops.Binary: typed.binary,
+    ops.Broadcast: lambda draft, node, op: _plain(
+        draft, node, "Expand", draft.integers(draft.shape(node.name))
+    ),
+    ops.Cast: typed.cast,
     ops.Concat: lambda draft, node, op: _plain(draft, node, "Concat", axis=op.axis + draft.batch_axes),
     ops.Constant: _constant,
     ops.Conv: images.conv,
+    ops.CumSum: typed.running_sum,
     ops.Dense: lambda draft, node, op: _gemm(draft, node, rows=1),
+    ops.Gather: typed.indexed,
+    ops.GatherElements: typed.indexed,
+    ops.GatherND: typed.indexed,
+    ops.GridSample: typed.grid_sample,
     ops.Identity: _same_values,
+    ops.IntegerConv: typed.integer_conv,
+    ops.IntegerLinear: typed.integer_linear,
     ops.LayerNorm: _layer_norm,
     ops.Linear: _linear,
     ops.MatMul: lambda draft, node, op: _plain(draft, node, "MatMul"),
     ops.Pad: _pad,
     ops.Pool: images.pool,
     ops.Quantize: _quantize,
+    ops.Recurrent: recurrent,
     ops.Reduce: _reduce,
     ops.Reshape: _same_values,
     ops.Resize: images.resize,
+    ops.ScatterElements: typed.indexed,
+    ops.ScatterND: typed.indexed,
     ops.Slice: _slice,
     ops.Softmax: _softmax,
     ResponseNorm: images.response_norm,
+    ops.TopK: typed.top_k,
     ops.Transpose: _transpose,
     ops.Upsample: images.upsample,
+    ops.Where: typed.where,
     ops.YoloHead: images.yolo_head,
     ops.YoloV1Head: _same_values,
 }

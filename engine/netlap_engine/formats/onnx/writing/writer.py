@@ -11,28 +11,30 @@ import onnx
 from netlap_engine import passes
 from netlap_engine.errors import UnsupportedError
 from netlap_engine.formats.new_files import new_files
-from netlap_engine.formats.onnx.writing.draft import Draft, Initializer
+from netlap_engine.formats.onnx.writing.draft import Draft, Initializer, type_number
 from netlap_engine.formats.onnx.writing.operators import TRANSLATIONS
+from netlap_engine.formats.onnx.writing.recurrent import join_recurrent_layers
+from netlap_engine.formats.onnx.writing.typed import needs_later_opset
 from netlap_engine.formats.response_norm import join_response_norms
 from netlap_engine.graph import Graph
 
 OPSET = 17  # the first with LayerNormalization, and old enough for every current runtime
-IR_VERSION = 8  # the one released with that opset
+LATER_OPSET = 20  # for the graphs that need it
 MAX_EMBEDDED_BYTES = 2**31 - 2**26  # a protobuf message holds under 2 GiB
 _WEIGHT_TYPES = {"fp32": "float32", "fp16": "float16", "int8": "int8"}
 _PAGE = 4096  # runtimes map external tensors that start on a page
 
 
 def write(graph: Graph, path: Path, precision: str) -> None:
-    draft = _translate(join_response_norms(passes.simplify(graph)), _WEIGHT_TYPES[precision])
+    graph = join_recurrent_layers(join_response_norms(passes.simplify(graph)))
+    draft = _translate(graph, _WEIGHT_TYPES[precision])
     size = sum(math.prod(each.shape) * np.dtype(each.dtype).itemsize for each in draft.initializers)
     data_path = path.with_name(f"{path.name}.data")
     with new_files(path, *([data_path] if size > MAX_EMBEDDED_BYTES else [])) as (file, *data_files):
         model = _model(draft, path.stem)
         for initializer in draft.initializers:
-            data_type = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(initializer.dtype))
             tensor = model.graph.initializer.add(
-                name=initializer.name, dims=initializer.shape, data_type=data_type
+                name=initializer.name, dims=initializer.shape, data_type=type_number(initializer.dtype)
             )
             if data_files:
                 _store_outside(tensor, initializer, data_files[0], data_path.name)
@@ -48,7 +50,7 @@ def _translate(graph: Graph, weight_dtype: str) -> Draft:
         raise UnsupportedError(
             f"ONNX has no standard operator for {listed}; name the tensors before it as the outputs"
         )
-    draft = Draft(graph, weight_dtype)
+    draft = Draft(graph, weight_dtype, LATER_OPSET if needs_later_opset(graph) else OPSET)
     for node in graph.nodes:
         draft.begin(node)
         draft.end(node, TRANSLATIONS[type(node.op)](draft, node, node.op))
@@ -58,16 +60,17 @@ def _translate(graph: Graph, weight_dtype: str) -> Draft:
 def _model(draft: Draft, name: str) -> onnx.ModelProto:
     inputs, outputs = (
         [
-            onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, draft.shape(name))
+            onnx.helper.make_tensor_value_info(name, type_number(draft.graph.dtype(name)), draft.shape(name))
             for name in names
         ]
         for names in (draft.graph.inputs, draft.graph.outputs)
     )
+    opsets = [onnx.helper.make_opsetid("", draft.opset)]
     title = name.encode(errors="replace").decode()
     return onnx.helper.make_model(
         onnx.helper.make_graph(draft.nodes, title, inputs, outputs, draft.constants),
-        opset_imports=[onnx.helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
+        opset_imports=opsets,
+        ir_version=onnx.helper.find_min_ir_version_for(opsets),
         producer_name="netlap",
     )
 
@@ -76,7 +79,7 @@ def _encoded(initializer: Initializer) -> Iterator[bytes]:
     weight = initializer.weight
     pieces = [weight.load().T] if initializer.transposed else (rows for _, rows in weight.slabs())
     for piece in pieces:
-        if initializer.dtype == "int8":
+        if initializer.dtype == "int8" != weight.dtype:
             yield piece.clip(-128, 127).astype(np.int8).tobytes()  # a code of -128 may have changed its sign
             continue
         try:
