@@ -2,9 +2,11 @@
 
 import pytest
 
-from netlap.measure import job, reference, subjects
-from netlap.measure.checking import check
+from netlap.measure.check.checking import check
+from netlap.measure.driver import reference
 from netlap.measure.engines.own import load_network
+from netlap.measure.planning import subjects
+from netlap.measure.protocol import orders
 from netlap_engine.internal import read_topology
 
 
@@ -20,7 +22,10 @@ def time_model(benchmark, pytestconfig):
 
     def time_model(model):
         (subject,) = subjects.at_sizes(model, ())
-        expected, inputs = reference.expected_outputs(subject, precision), job.make_inputs(subject.workload)
+        expected, inputs = (
+            reference.expected_outputs(subject, precision),
+            orders.make_inputs(subject.workload),
+        )
         placing = (
             {"threads": threads, "cpus": read_topology().fastest_first()[:threads]} if device == "cpu" else {}
         )

@@ -2,8 +2,9 @@
 
 import pytest
 
-from netlap.measure import job, process, tasks
-from netlap.measure.loop import Method, Timer
+from netlap.measure.protocol import messages, orders, process
+from netlap.measure.protocol.orders import Method
+from netlap.measure.worker.loop import Timer
 
 SAMPLES = 100_000
 
@@ -19,7 +20,7 @@ def test_starting_a_worker(benchmark):
     """Until it has imported all that a round needs, and been ended."""
 
     def start():
-        with process.Worker(tasks.measure, None, timeout_s=60) as worker:
+        with process.Worker(orders.PeaksOrder(orders.Request()), timeout_s=60) as worker:
             return worker.receive(60).kind
 
-    assert benchmark.pedantic(start, rounds=10) == job.STARTED
+    assert benchmark.pedantic(start, rounds=10) == messages.STARTED

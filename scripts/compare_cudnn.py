@@ -16,12 +16,14 @@ from torch.nn import functional
 import netlap_engine
 from netlap import models
 from netlap.cli.console import friendly_errors
-from netlap.measure import reference, subjects
-from netlap.measure.checking import check
-from netlap.measure.expected import Array, Expected
-from netlap.measure.loop import Method, Timer
+from netlap.measure.check.checking import check
+from netlap.measure.check.expected import Array, Expected
+from netlap.measure.driver import reference
+from netlap.measure.planning import subjects
+from netlap.measure.protocol.orders import Method
+from netlap.measure.worker.loop import Timer
 from netlap_engine import Graph, NetlapError, UnsupportedError, ops
-from netlap_engine.internal import Node
+from netlap_engine.graph import Node
 from netlap_engine.passes import optimise
 
 Tensor = Any

@@ -15,10 +15,11 @@ from peer_tables.page import markdown
 from netlap import models, zoo
 from netlap.cli.console import EXIT_FAILED, friendly_errors, say
 from netlap.cli.progress import ProgressLine
-from netlap.measure import engines, subjects
-from netlap.measure.preparation import Preparation
-from netlap.measure.session import SweepRun
-from netlap.measure.sweep import make_sweep
+from netlap.measure import engines
+from netlap.measure.driver.preparation import Preparation
+from netlap.measure.driver.session import SweepRun
+from netlap.measure.planning import subjects
+from netlap.measure.planning.sweep import make_sweep
 from netlap.results.reader import read_records
 from netlap.results.records import OK, UNSUPPORTED
 from netlap.results.summary import summarise

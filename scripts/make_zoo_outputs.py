@@ -7,7 +7,9 @@ Run this after any change to the zoo, the synthetic weights or the reference.
 import argparse
 
 from netlap import zoo
-from netlap.measure import reference, subjects, tasks
+from netlap.measure.driver import reference
+from netlap.measure.planning import subjects
+from netlap.measure.worker import judging
 
 
 def main() -> None:
@@ -19,7 +21,7 @@ def main() -> None:
         (subject,) = subjects.at_sizes(model, ())
         if arguments.stale and reference.shipped(subject) is not None:
             continue
-        expected = tasks.run_reference(None, subject.workload).sampled(subject.signature)
+        expected = judging.run_reference(subject.workload).sampled(subject.signature)
         path = reference.shipped_file(subject)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(expected.to_bytes())

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import netlap_engine
-from netlap.measure import reference
+from netlap.measure.driver import reference
 from netlap_engine import ModelError
 from netlap_engine.backends import reference as reference_backend
 from netlap_engine.formats.darknet import cfg

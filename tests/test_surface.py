@@ -4,8 +4,10 @@ A line of that listing may gain an option, but nothing in it is ever removed or 
 To print the current one: python -m tests.test_surface
 """
 
+import contextlib
 import dataclasses
 import inspect
+import io
 import re
 from pathlib import Path
 
@@ -15,8 +17,9 @@ import typer
 import netlap
 import netlap_engine
 from netlap.cli import benchdarknet, devices
+from netlap.cli.console import EXIT_FAILED, friendly_errors
 from netlap.cli.main import app
-from netlap.measure.sweep import Sweep
+from netlap.measure.planning.sweep import Sweep
 from netlap.profiling import export
 from netlap_engine.backends.vulkan.gpu import Limits
 
@@ -27,9 +30,18 @@ RESULTS = CHECKOUT / "tests/bench/data/schema1.jsonl"
 INTERNAL = {
     "Engine": {"detects", "int8_formats", "rehearse", "tune"},
     "Gpu": {"limits", "timestamp_period_ns"},
-    "Graph": {"bytes_moved", "flops", "metadata", "nodes", "readers", "tensors", "with_nodes"},
+    "Graph": {
+        "bytes_moved",
+        "flops",
+        "input_tensors",
+        "metadata",
+        "nodes",
+        "readers",
+        "tensors",
+        "with_nodes",
+    },
     "Step": {"of"},
-    "Workload": {"data_files", "outputs", "quantized"},
+    "Workload": {"constants", "data_files", "files", "given", "input_types", "outputs", "quantized"},
 }
 MADE_BY_USERS = {"BoxFinder", "Settings", "Step", "Timing"}  # the other classes' constructors are internal
 
@@ -88,6 +100,25 @@ def command_lines():
         yield f"sweep file: {key}", [key if key == "models" else "--" + key.replace("_", "-")]
 
 
+def exit_statuses():
+    """As a caller meets them."""
+
+    def ending(error):
+        with pytest.raises(SystemExit) as exit, contextlib.redirect_stderr(io.StringIO()), friendly_errors():
+            raise error
+        return exit.value.code
+
+    statuses = {
+        "a cell failed or a gate tripped": EXIT_FAILED,
+        "bad usage": ending(netlap_engine.UsageError()),
+        "a bad model": ending(netlap_engine.ModelError()),
+        "out of memory": ending(MemoryError()),
+        "interrupted": ending(KeyboardInterrupt()),
+    }
+    for cause, status in statuses.items():
+        yield f"exit status {status}: {cause}", []
+
+
 def device_keys():
     gpu = netlap_engine.Gpu(0, "", "other", "", "", "", None, 0, (), False, False, 1.0, Limits())
     found = devices.for_scripts(netlap_engine.GpuSurvey((gpu,), ()))
@@ -111,7 +142,9 @@ def variables_and_columns():
 
 
 def current_surface():
-    return dict([*python_names(), *command_lines(), *device_keys(), *variables_and_columns()])
+    return dict(
+        [*python_names(), *command_lines(), *exit_statuses(), *device_keys(), *variables_and_columns()]
+    )
 
 
 @pytest.fixture(scope="module")

@@ -8,20 +8,20 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from netlap.measure.driver.session import run_sweep
     from netlap.measure.engines.base import Engine
-    from netlap.measure.job import Request, Workload
-    from netlap.measure.session import run_sweep
+    from netlap.measure.protocol.orders import Request, Workload
     from netlap.results.frames import read_layers, read_results
 
 __all__ = ["Engine", "Request", "Workload", "read_layers", "read_results", "run_sweep"]
 
 _HOMES = {
     "Engine": "netlap.measure.engines.base",
-    "Request": "netlap.measure.job",
-    "Workload": "netlap.measure.job",
+    "Request": "netlap.measure.protocol.orders",
+    "Workload": "netlap.measure.protocol.orders",
     "read_layers": "netlap.results.frames",
     "read_results": "netlap.results.frames",
-    "run_sweep": "netlap.measure.session",
+    "run_sweep": "netlap.measure.driver.session",
 }
 
 

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from netlap_engine import UsageError
-from netlap_engine.internal import require_folder
+from netlap_engine.internal import formats
 
 
 def require_replaceable(path: Path, sources: Iterable[Path] = ()) -> None:
     """Refuse before the work what would fail after it, or cost the user one of the files that it reads."""
-    require_folder(path)
+    formats.new_files.require_folder(path)
     if os.path.isdir(path):  # noqa: PTH112 - Path's own raises on a name that is too long
         raise UsageError(f"cannot write {path}: it is a folder")
     for source in sources:

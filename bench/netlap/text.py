@@ -1,12 +1,12 @@
 """Users' text: their paths, their files however they were saved, and what is written for them."""
 
-import json
 import os
 import re
 import stat
 from pathlib import Path
 
 from netlap_engine import UsageError
+from netlap_engine.internal import formats
 
 _FORMULA = re.compile(r"[\t\r]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")  # with the full-width forms
 
@@ -39,8 +39,7 @@ def read_text(path: Path, what: str, limit: int) -> str:
         raise UsageError(f"{path}: {error.strerror}") from None
     if len(data) > limit:
         raise UsageError(f"{path}: over the limit of {limit >> 20} MiB for {what}")
-    encoding = json.detect_encoding(data) if any(data[:4]) else "utf-8"
-    return data.decode(encoding, errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+    return formats.files.decode_text(re.sub(rb"\A\0{4,}", b"", data))  # a power cut can leave zeros
 
 
 def counted(count: int, noun: str) -> str:

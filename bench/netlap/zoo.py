@@ -9,12 +9,10 @@ from pathlib import Path
 
 from netlap.text import user_path
 from netlap_engine import UsageError
-from netlap_engine.internal import nearest
+from netlap_engine.internal import formats, nearest
 
 # In a checkout this is a link to the top-level folder; a wheel holds the files themselves.
 _FOLDER = (Path(__file__).parent / "zoo_configs").resolve()
-_WEIGHTS_SUFFIXES = {".cfg": ".weights", ".param": ".bin", ".param.bin": ".bin"}
-_MODEL_SUFFIXES = (*_WEIGHTS_SUFFIXES, ".onnx")
 _SEE_THE_LIST = "`netlap zoo` lists the models"
 
 
@@ -97,22 +95,20 @@ def _file_model(text: str) -> Model:
     except OSError as error:
         raise UsageError(f"cannot read the model {text!r}: {error.strerror}") from error
 
-    suffix = ".param.bin" if file.name.lower().endswith(".param.bin") else file.suffix
-    stem = file.name[: len(file.name) - len(suffix)]
-    weights_suffix = _WEIGHTS_SUFFIXES.get(suffix.lower())
-    weights = file.with_name(stem + weights_suffix) if weights_suffix else None
+    kind = formats.format_of(file)
+    stem, weights = kind.stem(file), kind.weights_beside(file)
     # A broken link counts, so that loading it fails instead of timing synthetic weights in its place.
     return Model(stem, file, weights if weights and os.path.lexists(weights) else None, in_zoo=False)
 
 
 def _describe_missing(text: str, file: Path) -> str:
     if text and file.exists():
-        return f"{text!r} is not a file; name a model file ({', '.join(_MODEL_SUFFIXES)})"
+        return f"{text!r} is not a file; name a model file ({', '.join(formats.SUFFIXES)})"
     folder, name = os.path.split(text)
-    if (folder and folder not in _index()) or name.lower().endswith(_MODEL_SUFFIXES):
+    if (folder and folder not in _index()) or name.lower().endswith(formats.SUFFIXES):
         if file.stem in _names():
             return f"there is no file {text!r}; for the zoo's model, write {file.stem!r}"
-        beside = [each.name for each in file.parent.glob("*") if each.name.lower().endswith(_MODEL_SUFFIXES)]
+        beside = [each.name for each in file.parent.glob("*") if each.name.lower().endswith(formats.SUFFIXES)]
         return f"there is no file {text!r}{nearest(name, sorted(beside)) if beside else ''}"
     hint = nearest(name, [*_names(), *_index()], _SEE_THE_LIST)
     return f"{text!r} is not a zoo model, a group or a file{hint}"

@@ -1,7 +1,9 @@
 """Which CPUs a thread may run on. No other module calls the operating system's affinity functions."""
 
+import contextlib
 import os
 from collections.abc import Iterable
+from pathlib import Path
 
 from netlap_engine.cpulist import MAX_CPUS, format_cpus
 from netlap_engine.errors import UnsupportedError, UsageError
@@ -47,3 +49,14 @@ def pin(cpus: Iterable[int], pid: int = 0) -> None:
     if refused := wanted.difference(current(pid)):
         os.sched_setaffinity(pid, before)
         raise UsageError(f"{failure}: absent, offline or outside the cpuset: {format_cpus(refused)}")
+
+
+def thread_masks() -> dict[int, tuple[int, ...]]:
+    """The CPUs of every thread in this process, the main one first; nothing where that cannot be known."""
+    masks = {}
+    with contextlib.suppress(OSError):
+        threads = [int(task.name) for task in Path("/proc/self/task").iterdir()]
+        for thread in sorted(threads, key=lambda thread: (thread != os.getpid(), thread)):
+            with contextlib.suppress(UsageError):  # it ended meanwhile
+                masks[thread] = current(thread)
+    return masks

@@ -3,11 +3,30 @@
 import re
 from collections.abc import Iterable
 
+from netlap_engine.errors import UsageError, nearest
+
 MAX_CPUS = 8192
 """The most CPUs Linux can be built for. It keeps a slip such as 0-99999999999 from filling the memory."""
 
+_MASK_NAMES = ("all", "big", "little", "prime")
+_MASK_FORMS = "write 4,5 or 0-3 or 0x30, or one of " + ", ".join(_MASK_NAMES)
 _HEX_MASK = re.compile(r"0x([0-9a-f]+(?:,[0-9a-f]{8})*)", re.IGNORECASE)
 _RANGE = re.compile(r"([0-9]{1,20})(?:\s*-\s*([0-9]{1,20})(?::([0-9]{1,20}))?)?")
+
+
+def parse_mask(text: str) -> str | tuple[int, ...]:
+    """A mask's name or its CPUs: all that can be told without knowing the machine."""
+    name = text.strip().lower()
+    if name in _MASK_NAMES:
+        return name
+    try:
+        cpus = parse_cpus(text)
+    except ValueError as error:
+        hint = nearest(text, _MASK_NAMES, _MASK_FORMS)
+        raise UsageError(f"bad CPU mask {text!r}: {error}{hint}") from None
+    if not cpus:
+        raise UsageError(f"CPU mask {text!r} names no CPU; {_MASK_FORMS}")
+    return cpus
 
 
 def parse_cpus(text: str) -> tuple[int, ...]:

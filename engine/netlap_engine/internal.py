@@ -1,49 +1,32 @@
-"""What netlap's harness needs of the engine beyond its public interface.
+"""What netlap's harness needs of the engine beyond its public interface, and why.
 
 None of it is for other programs: any release may change it. The harness imports from no other submodule.
 """
 
-from netlap_engine import affinity, cache
-from netlap_engine.backends import DEVICES, PRECISIONS, TOLERANCES, is_gpu, why_no_cpu_kernels
+from netlap_engine import affinity, cache, cpulist, formats, inspection, verify
+from netlap_engine.backends import why_no_cpu_kernels
 from netlap_engine.backends.vulkan.gpu import choose as choose_gpu
-from netlap_engine.cpulist import format_cpus, parse_cpus
-from netlap_engine.errors import nearest, nearest_device
-from netlap_engine.formats import check_destination
-from netlap_engine.formats.new_files import new_files, require_folder
-from netlap_engine.graph import Node, format_shape
-from netlap_engine.passes import simplify
-from netlap_engine.passes.quantize import is_quantized
+from netlap_engine.errors import nearest
 from netlap_engine.synthetic import make_input
 from netlap_engine.topology import Topology, files, read_topology
-from netlap_engine.topology.cgroups import read_throttled_periods
 from netlap_engine.topology.free_memory import available_memory
-from netlap_engine.topology.machine import parse_mask
 
-__all__ = [
-    "DEVICES",
-    "PRECISIONS",
-    "TOLERANCES",
-    "Node",
+__all__ = [  # noqa: RUF022 - by subject
+    # Models. The harness knows no format and no operator.
+    "formats",  # what each format is like, and what a file declares
+    "inspection",  # what a graph costs, and what its outputs mean
+    "verify",  # two graphs, layer by layer
+    "make_input",  # peers must get the input that int8 is calibrated on
+    # The machine. A cell is planned on the same view of it that the engine runs on.
     "Topology",
-    "affinity",
-    "available_memory",
-    "cache",
-    "check_destination",
-    "choose_gpu",
-    "files",
-    "format_cpus",
-    "format_shape",
-    "is_gpu",
-    "is_quantized",
-    "make_input",
-    "nearest",
-    "nearest_device",
-    "new_files",
-    "parse_cpus",
-    "parse_mask",
-    "read_throttled_periods",
-    "read_topology",
-    "require_folder",
-    "simplify",
-    "why_no_cpu_kernels",
+    "read_topology",  # its cores and their speeds
+    "affinity",  # pinning, for workers and for peers' threads
+    "cpulist",  # masks mean the same in options, in records and in sysfs
+    "files",  # sysfs and cgroups, where the sensors are too
+    "available_memory",  # a network that cannot fit is not started
+    "choose_gpu",  # which GPU "vulkan" stands for
+    "why_no_cpu_kernels",  # for `netlap devices`
+    # One product.
+    "cache",  # NETLAP_CACHE_DIR and its limit cover expected outputs too
+    "nearest",  # every unknown name gets the same kind of hint
 ]

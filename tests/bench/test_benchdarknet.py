@@ -10,8 +10,8 @@ from netlap import zoo
 from netlap.cli import benchdarknet
 from netlap.cli.benchdarknet import Arguments, parse
 from netlap.cli.benchdarknet_list import choose_seat
-from netlap.measure import reference
-from netlap.measure.rig import Rig
+from netlap.measure.driver import reference
+from netlap.measure.driver.rig import Rig
 from netlap_engine.internal import read_topology
 from tests import boards, vulkan_tools
 from tests.bench.harness import start, two_cpus, wait_until

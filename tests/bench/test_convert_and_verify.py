@@ -3,8 +3,8 @@ import onnx
 import pytest
 
 import netlap_engine
-from netlap.verify.compare import Candidate, compare
 from netlap_engine import Runner
+from netlap_engine.verify import Candidate, compare
 from tests.bench import harness
 from tests.onnx_files.models import make_model
 from tests.onnx_files.oracle import assert_same_with_batch_axis, run_in_onnxruntime

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 from netlap import zoo
-from netlap.measure import reference, subjects, tasks
-from netlap.measure.checking import check
-from netlap.measure.expected import Expected, Output
+from netlap.measure.check.checking import check
+from netlap.measure.check.expected import Expected, Output
+from netlap.measure.driver import reference
+from netlap.measure.planning import subjects
+from netlap.measure.worker import judging
 
 ZOO = zoo.resolve(zoo.groups())
 REGENERATE = "run scripts/make_zoo_outputs.py"
@@ -112,7 +114,7 @@ def test_samples_are_not_used_for_another_size_seed_or_fork():
 )
 def test_the_shipped_samples_are_the_references(model):
     (subject,) = subjects.at_sizes(model, ())
-    fresh, shipped = tasks.run_reference(None, subject.workload), reference.shipped(subject)
+    fresh, shipped = judging.run_reference(subject.workload), reference.shipped(subject)
     assert shipped is not None, REGENERATE
     assert [output.size for output in shipped.outputs] == [o.size for o in fresh.outputs], REGENERATE
     kept = [replace(o, size=o.values.size) if o.boxes else o for o in shipped.outputs]  # only the best boxes

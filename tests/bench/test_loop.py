@@ -6,9 +6,10 @@ import random
 
 import pytest
 
-from netlap.measure import advice
-from netlap.measure.cooling import cool_down
-from netlap.measure.loop import Method, Timer
+from netlap.measure.driver import advice
+from netlap.measure.driver.cooling import cool_down
+from netlap.measure.protocol.orders import Method
+from netlap.measure.worker.loop import Timer
 from netlap.results import statistics
 from netlap.results.records import Check, Round
 from tests.bench.harness import cell

@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper, save
 import netlap_engine
 from netlap.measure import engines
 from netlap.measure.engines import x86
-from netlap.measure.job import Workload
+from netlap.measure.protocol.orders import Workload
 from netlap.results.reader import read_records
 from netlap.results.records import Check, Effective, ModelFacts, Round
 from tests import vulkan_tools
@@ -123,8 +123,9 @@ def test_no_peer_loads_its_usage_reporting(desk):
         installed(name)
     code = f"""if True:
         import os, pathlib, sys
-        from netlap.measure import engines, job
-        workload = job.Workload(pathlib.Path({desk.model()!r}), None, None, 0, dict(data=(3, 10, 12)))
+        from netlap.measure import engines
+        from netlap.measure.protocol import messages, orders
+        workload = orders.Workload(pathlib.Path({desk.model()!r}), None, None, 0, dict(data=(3, 10, 12)))
         engines.find("onnxruntime")(), engines.find("openvino")()
         engines.find("mnn")().convert(workload, "fp32", pathlib.Path())
         assert os.environ["ORT_DISABLE_TELEMETRY"] == "1" and os.path.exists("model.mnn")

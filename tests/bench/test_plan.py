@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from netlap.measure import advice
-from netlap.measure.loop import Method
-from netlap.measure.plan import make_plan
-from netlap.measure.session import SweepRun
-from netlap.measure.sweep import make_sweep
-from netlap.measure.sweep_file import with_sweep_file
+from netlap.measure.driver import advice
+from netlap.measure.driver.session import SweepRun
+from netlap.measure.planning.plan import make_plan
+from netlap.measure.planning.sweep import make_sweep
+from netlap.measure.planning.sweep_file import with_sweep_file
+from netlap.measure.protocol.orders import Method
 from netlap_engine import Gpu, GpuSurvey, UsageError
 from netlap_engine.backends.vulkan.gpu import Limits
 from netlap_engine.internal import read_topology

@@ -10,9 +10,9 @@ from onnx import numpy_helper
 import netlap_engine
 from netlap import read_results
 from netlap.measure.engines import peer
-from netlap.measure.job import RoundFailed
-from netlap.measure.plan import make_plan
-from netlap.measure.sweep import make_sweep
+from netlap.measure.planning.plan import make_plan
+from netlap.measure.planning.sweep import make_sweep
+from netlap.measure.protocol.messages import RoundFailed
 from netlap.results.reader import read_records
 from netlap.results.records import Advice, Check, Effective, Round
 from netlap_engine import calibration

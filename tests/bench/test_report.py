@@ -9,8 +9,8 @@ from markdown_it import MarkdownIt
 from PIL import Image
 
 import netlap
-from netlap.measure import peaks
-from netlap.measure.job import Request
+from netlap.measure.protocol.orders import Request
+from netlap.measure.worker import peaks
 from netlap.report import scaling
 from netlap.report.caveats import find_caveats
 from netlap.report.comparison import Comparison

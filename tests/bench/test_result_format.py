@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import netlap
-from netlap.measure.loop import Method
+from netlap.measure.protocol.orders import Method
 from netlap.results import records
 from netlap.results.reader import read_records
 from netlap.results.writer import ResultWriter, encode
@@ -19,6 +19,7 @@ from tests.bench.harness import CHECKOUT, cell, sweep_records
 
 FIXTURE = Path(__file__).parent / "data" / "schema1.jsonl"
 EVERY_FIELD = FIXTURE.with_name("schema1_every_field.jsonl")
+SCHEMA_2 = FIXTURE.with_name("schema2.jsonl")
 PUBLISHED = [pytest.param(path, marks=pytest.mark.slow) for path in sorted(CHECKOUT.glob("results/*.jsonl"))]
 
 
@@ -58,14 +59,14 @@ def test_every_column_keeps_its_values(read, name):
     pd.testing.assert_frame_equal(found[frozen.columns], frozen)
 
 
-@pytest.mark.parametrize("path", [FIXTURE, EVERY_FIELD, *PUBLISHED], ids=lambda path: path.name)
+@pytest.mark.parametrize("path", [FIXTURE, EVERY_FIELD, SCHEMA_2, *PUBLISHED], ids=lambda path: path.name)
 def test_no_record_or_field_is_lost_in_reading(path):
     lines = [json.loads(line) for line in path.read_text("utf-8").splitlines() if not line.startswith("#")]
     lines.sort(key=lambda line: list(records.RECORD_TYPES).index(line["type"]))
     assert contains([json.loads(encode(record)) for record in all_of(read_records(path))], lines)
 
 
-def test_the_sample_gives_every_field_a_value():
+def test_the_samples_give_every_field_a_value():
     def filled(value):
         if isinstance(value, list | tuple):
             for item in value:
@@ -77,12 +78,12 @@ def test_the_sample_gives_every_field_a_value():
 
     kinds = [kind for kind in vars(records).values() if dataclasses.is_dataclass(kind)]
     fields = {(kind, field.name) for kind in kinds for field in dataclasses.fields(kind)}
-    assert fields - set(filled(all_of(read_records(EVERY_FIELD)))) == set()
+    assert fields - set(filled(all_of(read_records(EVERY_FIELD)) + all_of(read_records(SCHEMA_2)))) == set()
 
 
 def test_what_a_later_release_adds_is_passed_over_and_stays_in_the_file(tmp_path):
     text = EVERY_FIELD.read_text()
-    for known in ('"sweep"', '"input_shape"', '"verdict"', '"readings"', '"kernel":"gemm"', '"gflops"'):
+    for known in ('"sweep"', '"verdict"', '"readings"', '"kernel":"gemm"', '"gflops"'):
         text = text.replace(known, '"later":{"a":[1]},' + known)
     (path := tmp_path / "later.jsonl").write_text(text := text + '{"schema":1,"type":"later"}\n')
     assert read_records(path) == read_records(EVERY_FIELD)
@@ -93,9 +94,30 @@ def test_what_a_later_release_adds_is_passed_over_and_stays_in_the_file(tmp_path
     assert len(netlap.read_results(path)) == len(netlap.read_results(EVERY_FIELD)) + 1
 
 
+def test_cells_that_differ_only_in_their_inputs_or_options_stay_apart():
+    assert netlap.read_results(SCHEMA_2).avg_ms.tolist() == [1.0, 2.0, 3.0, 4.2]
+
+
+def test_a_cell_with_an_unknown_field_is_refused_and_never_merged(tmp_path):
+    (path := tmp_path / "later.jsonl").write_text(SCHEMA_2.read_text().replace('"inputs":', '"later":'))
+    with pytest.raises(UsageError, match=r"later.jsonl:3: its cell has the field 'later', which is unknown"):
+        netlap.read_results(path)
+
+
+def test_a_record_is_written_in_the_oldest_schema_that_holds_it():
+    plain, on_data = (
+        json.loads(encode(records.Attempt("s", each, 0))) for each in (cell(), cell(inputs="a"))
+    )
+    released = json.loads(FIXTURE.read_text().splitlines()[1])["cell"]
+    assert (plain["schema"], plain["cell"].keys()) == (1, released.keys())
+    assert (on_data["schema"], on_data["cell"]["inputs"]) == (2, "a")
+
+
 def test_a_newer_schema_is_refused_whatever_its_records_look_like(tmp_path):
-    (tmp_path / "r.jsonl").write_text('{"schema":2,"kind":"other"}\n')
-    with pytest.raises(UsageError, match=r"r.jsonl:1: schema 2, but this netlap reads 1; upgrade netlap"):
+    (tmp_path / "r.jsonl").write_text('{"schema":3,"kind":"other"}\n')
+    with pytest.raises(
+        UsageError, match=r"r.jsonl:1: schema 3, but this netlap reads up to 2; upgrade netlap"
+    ):
         netlap.read_results(tmp_path / "r.jsonl")
 
 

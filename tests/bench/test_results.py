@@ -96,7 +96,7 @@ def test_a_torn_last_line_is_mentioned(file):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('{"schema":1', '{"schema":2', ":1: schema 2, but this netlap reads 1"),
+        ('{"schema":1', '{"schema":3', ":1: schema 3, but this netlap reads up to 2"),
         ('{"schema":1', "<html>", ":1: not a netlap result record"),
         ('"id":"s"', '"id":"t"', ":2: no earlier line starts the session 's'"),
         ("[1.0,2.0,9.0]", '[1.0,"fast"]', ":2: samples_ms.1: "),

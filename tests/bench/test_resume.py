@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 import netlap
-from netlap.measure.session import SweepRun
+from netlap.measure.driver.session import SweepRun
 from netlap.results.reader import read_records
 from netlap.results.records import Round
 from netlap.results.writer import ResultWriter

@@ -11,11 +11,13 @@ import onnx
 import pytest
 
 import netlap
-from netlap.measure import job, process, reference, tasks
-from netlap.measure.job import RoundFailed
-from netlap.measure.loop import Method
-from netlap.measure.preparation import Preparation
-from netlap.measure.session import SweepRun
+from netlap.measure.driver import reference
+from netlap.measure.driver.preparation import Preparation
+from netlap.measure.driver.session import SweepRun
+from netlap.measure.protocol import messages, orders, process
+from netlap.measure.protocol.messages import RoundFailed
+from netlap.measure.protocol.orders import Method
+from netlap.measure.worker import rounds as round_worker
 from netlap.results.reader import read_records
 from netlap.system import memory
 from netlap_engine import NetlapWarning, UsageError, affinity
@@ -105,8 +107,8 @@ def test_a_round_may_last_longer_than_the_timeout_while_it_makes_progress(monkey
     for _ in range(3):
         now[0] += 6
         assert worker.receive(0) is None
-        worker._messages.put(job.Message(job.PROGRESS, {}))
-        assert worker.receive(0).kind == job.PROGRESS
+        worker._messages.put(messages.Message(messages.PROGRESS, {}))
+        assert worker.receive(0).kind == messages.PROGRESS
     now[0] += 11
     with pytest.raises(RoundFailed, match="no sign of life for 10 s"):
         worker.receive(0)
@@ -181,7 +183,7 @@ def test_every_thread_is_inside_the_mask_blas_pools_included(desk):
 
 def test_the_reference_gets_the_cells_threads_also_where_it_stands_in_for_the_kernels(monkeypatch):
     def blas_threads(engine, device):
-        return process.blas_threads_for(engine, job.Request(device, "fp32", 3))
+        return process.blas_threads_for(engine, orders.Request(device, "fp32", 3))
 
     assert (blas_threads("netlap", "reference"), blas_threads("netlap", "cpu")) == (3, 1)
     monkeypatch.setitem(sys.modules, "llvmlite", None)
@@ -275,10 +277,12 @@ def test_a_cold_load_has_an_empty_code_cache_and_cooling_is_recorded(desk):
 def test_rehearsal_and_calibration_are_off_the_clock_and_a_cold_load_has_no_rehearsal(monkeypatch, cold):
     channel, engine = mock.Mock(), mock.Mock()
     engine.compile.return_value.details = {"calibration_ms": 0.25}
-    monkeypatch.setattr(tasks, "_evict", mock.Mock())
-    monkeypatch.setattr(tasks, "time", mock.Mock(perf_counter_ns=lambda: 10**6 * len(engine.method_calls)))
-    order = job.Job("fake", mock.Mock(data_files=()), job.Request(), Method(cold=cold))
-    tasks._make_ready(channel, engine, order)
+    monkeypatch.setattr(round_worker, "_evict", mock.Mock())
+    monkeypatch.setattr(
+        round_worker, "time", mock.Mock(perf_counter_ns=lambda: 10**6 * len(engine.method_calls))
+    )
+    order = orders.RoundOrder("fake", mock.Mock(files=()), orders.Request(), Method(cold=cold))
+    round_worker._make_ready(channel, engine, order)
     assert [call[0] for call in engine.method_calls] == ["rehearse", "load", "compile"][cold:]
     assert [call.kwargs for call in channel.send.call_args_list] == [{"load_ms": 1}, {"compile_ms": 0.75}]
 
@@ -296,9 +300,9 @@ def test_an_onnx_models_external_data_is_hashed_and_evicted(desk, monkeypatch):
     assert subject().facts.hash != before.facts.hash
 
     evicted = []
-    monkeypatch.setattr(tasks, "_evict", evicted.append)
-    order = job.Job("fake", before.workload, job.Request(), Method(cold=True))
-    tasks._make_ready(mock.Mock(), mock.MagicMock(), order)
+    monkeypatch.setattr(round_worker, "_evict", evicted.append)
+    order = orders.RoundOrder("fake", before.workload, orders.Request(), Method(cold=True))
+    round_worker._make_ready(mock.Mock(), mock.MagicMock(), order)
     assert data.resolve() in [path.resolve() for path in evicted if path]
 
 
@@ -322,7 +326,7 @@ def test_a_gpu_that_is_not_there_is_unavailable(desk):
 
 def test_a_gpu_is_checked_timed_profiled_and_labelled(desk, monkeypatch):
     device = vulkan_tools.select(monkeypatch)
-    monkeypatch.setattr("netlap.measure.peaks.in_worker", lambda *arguments: None)  # slow in software
+    monkeypatch.setattr(Preparation, "peaks", lambda *arguments: None)  # slow in software
     table, (record,) = sweep(desk, desk.model(), engine="netlap", device=device, threads="1,2", layers=True)
     assert table.loc["tiny", ["status", "device", "check"]].tolist() == ["ok", device, "right"]
     assert (record.cell.threads, record.effective.device) == (None, device)
@@ -339,16 +343,16 @@ def test_without_affinity_cells_run_unpinned_and_say_so(desk, monkeypatch):
 
 
 def test_a_worker_imports_none_of_the_reporting_libraries():
-    code = "import sys, netlap.measure.tasks; print(*sys.modules)"
+    code = "import sys, netlap.measure.worker.main; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "numpy" in loaded
     assert not loaded & {"pandas", "scipy", "pydantic", "matplotlib", "typer", "rich", "llvmlite"}
 
 
 def test_peaks_are_probed_once_for_a_request_however_many_models_follow(monkeypatch):
-    monkeypatch.setattr("netlap.measure.peaks.in_worker", probe := mock.Mock())
+    monkeypatch.setattr(process, "call", probe := mock.Mock())
     with Preparation() as preparation:
         for threads in (1, 2, 1, 2):
-            preparation.peaks(job.Request(threads=threads))
+            preparation.peaks(orders.Request(threads=threads))
             preparation.forget_models()
-    assert [call.args[0].threads for call in probe.call_args_list] == [1, 2]
+    assert [call.args[0].request.threads for call in probe.call_args_list] == [1, 2]

@@ -9,10 +9,10 @@ from functools import partial
 
 import pytest
 
-from netlap.measure import advice
-from netlap.measure.loop import Method
-from netlap.measure.rig import Rig
-from netlap.measure.session import SweepRun
+from netlap.measure.driver import advice
+from netlap.measure.driver.rig import Rig
+from netlap.measure.driver.session import SweepRun
+from netlap.measure.protocol.orders import Method
 from netlap.results.records import Check, Conditions, Round
 from netlap.system import fingerprint, nvml
 from netlap.system.activity import Activity

@@ -8,6 +8,7 @@ import pytest
 import netlap_engine
 from netlap import zoo
 from netlap.zoo import Model
+from netlap_engine import ModelError
 from netlap_engine.errors import UsageError
 from tests.bench.harness import netlap
 
@@ -101,7 +102,9 @@ def test_a_broken_link_to_weights_is_not_taken_for_no_weights(tmp_path):
 def test_a_file_named_like_a_zoo_model_needs_a_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("cifar").touch()
-    assert [model.in_zoo for model in zoo.resolve(["cifar", "./cifar"])] == [True, False]
+    assert zoo.resolve(["cifar"])[0].in_zoo
+    with pytest.raises(ModelError, match="cifar: unknown kind of model"):
+        zoo.resolve(["./cifar"])
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,8 @@ from netlap.fleet.cargo import load_cargo
 from netlap.fleet.driver import Event
 from netlap.fleet.hosts import find_hosts
 from netlap.fleet.own_wheel import write_own_wheel
-from netlap.measure import session
-from netlap.measure.sweep import make_sweep
+from netlap.measure.driver import session
+from netlap.measure.planning.sweep import make_sweep
 from netlap.results.reader import read_records
 from netlap.results.records import Attempt
 from netlap_engine import UsageError

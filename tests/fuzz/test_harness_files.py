@@ -7,9 +7,9 @@ import pytest
 import netlap
 import netlap_engine
 from netlap import models, zoo
-from netlap.measure.plan import make_plan
-from netlap.measure.sweep import make_sweep
-from netlap.measure.sweep_file import read_sweep_file
+from netlap.measure.planning.plan import make_plan
+from netlap.measure.planning.sweep import make_sweep
+from netlap.measure.planning.sweep_file import read_sweep_file
 from netlap.results import importing
 from netlap.vision.labels import read_labels
 from netlap_engine.internal import read_topology

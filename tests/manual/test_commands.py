@@ -10,8 +10,8 @@ import typer
 from netlap import zoo
 from netlap.cli import benchdarknet
 from netlap.cli.main import app
-from netlap.measure.sweep import Sweep, make_sweep
-from netlap.measure.sweep_file import read_sweep_file
+from netlap.measure.planning.sweep import Sweep, make_sweep
+from netlap.measure.planning.sweep_file import read_sweep_file
 from tests.bench.harness import CHECKOUT, netlap
 from tests.manual import pages, stand_ins
 

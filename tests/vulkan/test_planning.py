@@ -7,7 +7,7 @@ import pytest
 
 import netlap_engine
 from netlap import zoo
-from netlap.measure import peaks
+from netlap.measure.worker import peaks
 from netlap_engine import DeviceError, UsageError, ops
 from netlap_engine.backends.vulkan import spirv
 from netlap_engine.backends.vulkan.gpu import Gpu, GpuSurvey, Limits, choose, find_original

@@ -7,20 +7,20 @@ from statistics import fmean
 
 import netlap_engine
 from netlap import zoo
-from netlap.cli.benchdarknet import Arguments
+from netlap.cli.benchdarknet_arguments import Arguments
 from netlap.cli.console import say, warn
-from netlap.measure import subjects
-from netlap.measure.loop import Method
-from netlap.measure.planned import Planned
-from netlap.measure.process import DEFAULT_TIMEOUT_S
-from netlap.measure.rig import Rig
-from netlap.measure.seats import Seat, seat_of
-from netlap.measure.subjects import Subject
+from netlap.measure.driver.rig import Rig
+from netlap.measure.planning import subjects
+from netlap.measure.planning.planned import Planned
+from netlap.measure.planning.seats import Seat, seat_of
+from netlap.measure.planning.subjects import Subject
+from netlap.measure.protocol.orders import Method
+from netlap.measure.protocol.process import DEFAULT_TIMEOUT_S
 from netlap.results.records import OK, Round
 from netlap.system import fingerprint
 from netlap.text import counted
 from netlap_engine import DeviceError, Gpu, UsageError
-from netlap_engine.internal import Topology, affinity, format_cpus, read_topology
+from netlap_engine.internal import Topology, affinity, cpulist, formats, read_topology
 
 _WARMUP_RUNS = 3
 _COOLING_SECONDS = 10.0
@@ -61,8 +61,8 @@ class _Follower:
         before = self._mask
         self._choose()
         threads = counted(self.seat.threads or 0, "thread")
-        change = f"affinity changed from {format_cpus(before)} to {format_cpus(self._mask)}"
-        say(f"{change}: {threads} on CPUs {format_cpus(self.seat.cpus or self._mask)}")
+        change = f"affinity changed from {cpulist.format_cpus(before)} to {cpulist.format_cpus(self._mask)}"
+        say(f"{change}: {threads} on CPUs {cpulist.format_cpus(self.seat.cpus or self._mask)}")
         if self.note:
             say(f"note: {self.note}")
 
@@ -118,7 +118,7 @@ def _networks(arguments: Arguments) -> Iterable[Subject]:
         if arguments.shapes and len(arguments.shapes) != len(network.inputs):
             inputs = ", ".join(network.inputs)
             raise UsageError(f"shape= has {len(arguments.shapes)} shapes, but the inputs are: {inputs}")
-        batch = (1,) * (network.metadata["format"] == "onnx")
+        batch = (1,) * formats.format_of(model.path).has_batch
         shapes = {name: batch + shape for name, shape in zip(network.inputs, arguments.shapes, strict=False)}
         found += subjects.at_shapes(model, network, [shapes])
     return found

@@ -40,9 +40,9 @@ def convert(
 ) -> None:
     """Write a model as ONNX or ncnn files that the stock runtimes load."""
     from netlap.text import user_path
-    from netlap_engine.internal import check_destination
+    from netlap_engine.internal import formats
 
-    written = check_destination(user_path(out))
+    written = formats.check_destination(user_path(out))
     found, network, shapes = open_model(model, weights, fork, size)
     known = network.graph(input_shapes=shapes).tensors  # an ONNX tensor's name may hold a comma
     ends = [name for text in outputs or () for name in ([text] if text in known else text.split(","))]

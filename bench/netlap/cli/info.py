@@ -8,11 +8,12 @@ def info(
     model: ModelArgument, weights: WeightsOption = None, fork: ForkOption = None, size: SizeOption = None
 ) -> None:
     """Show a model's layers with their shapes, parameters and arithmetic."""
-    from netlap.models import describe_shapes, layer_costs
+    from netlap.shapes import describe_shapes
+    from netlap_engine.internal import inspection
 
     found, network, shapes = open_model(model, weights, fork, size)
     graph = network.graph(input_shapes=shapes)
-    costs = layer_costs(graph)
+    costs = inspection.layer_costs(graph)
 
     def shapes_of(names: tuple[str, ...]) -> str:
         return describe_shapes({name: graph.shape(name) for name in names})

@@ -23,8 +23,8 @@ from netlap.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from netlap.measure.expected import Expected
-    from netlap.measure.subjects import Subject
+    from netlap.measure.check.expected import Expected
+    from netlap.measure.planning.subjects import Subject
     from netlap.profiling.breakdown import Breakdown, Cost
 
 _NUMBERS = ("min ms", "median ms", "share", "GFLOP/s", "GB/s")
@@ -53,9 +53,10 @@ def profile(
     size: SizeOption = None,
 ) -> None:
     """Show where a network's time goes, step by step."""
-    from netlap.measure import checking, subjects
+    from netlap.devices import is_gpu
+    from netlap.measure.check import checking
+    from netlap.measure.planning import subjects
     from netlap.profiling import breakdown, export
-    from netlap_engine.internal import is_gpu
 
     path = None if out is None else export.destination(out)
     threads, pinned = _threads_and_cpus(device, threads, cpus)
@@ -118,8 +119,8 @@ def _threads_and_cpus(
 
 
 def _expected(subject: Subject, precision: str) -> Expected | None:
-    from netlap.measure.job import RoundFailed
-    from netlap.measure.reference import expected_outputs
+    from netlap.measure.driver.reference import expected_outputs
+    from netlap.measure.protocol.messages import RoundFailed
 
     try:
         return expected_outputs(subject, precision)
@@ -129,7 +130,7 @@ def _expected(subject: Subject, precision: str) -> Expected | None:
 
 
 def _print_steps(result: Breakdown) -> None:
-    from netlap_engine.internal import format_shape
+    from netlap.shapes import format_shape
 
     numbers = _NUMBERS if result.timings else ()
     rows = [

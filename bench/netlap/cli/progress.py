@@ -6,7 +6,7 @@ from statistics import median
 
 from netlap.cli.console import plain, say
 from netlap.cli.tables import milliseconds
-from netlap.measure.progress import Progress
+from netlap.measure.driver.progress import Progress
 from netlap.results.records import OK
 
 

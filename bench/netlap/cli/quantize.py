@@ -56,9 +56,9 @@ def quantize(
     import netlap_engine
     from netlap.text import user_path
     from netlap.vision import calibration, pictures, preparation, tasks
-    from netlap_engine.internal import check_destination
+    from netlap_engine.internal import formats
 
-    written = check_destination(user_path(out))
+    written = formats.check_destination(user_path(out))
     found, network, shapes = open_model(model, weights, fork, size)
     graph = network.graph(input_shapes=shapes)
     shape = tasks.picture_input(graph)

@@ -12,7 +12,7 @@ from netlap.cli.console import EXIT_FAILED, say, terminate_as_interrupt
 from netlap.cli.options import DEVICE_NAMES, MASK_FORMS, PRECISION_HELP, ForkOption, TuneOption, WeightsOption
 
 if TYPE_CHECKING:
-    from netlap.measure.session import SweepRun
+    from netlap.measure.driver.session import SweepRun
 
 Texts = list[str] | None
 Text = str | None
@@ -73,7 +73,7 @@ def run(
 ) -> None:
     """Time networks over thread counts, CPU masks and devices."""
     given = {name: value for name, value in locals().items() if value not in (None, False, [])}
-    from netlap.measure.session import SweepRun
+    from netlap.measure.driver.session import SweepRun
     from netlap.results.reader import names_a_fleet
     from netlap.text import user_path
 

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from netlap.cli.console import plain, print_table, say, warn
+from netlap.devices import is_gpu
 from netlap.results.records import OK, Cell
 from netlap.results.summary import NEGATIVE_SCALING, Result, fastest
 from netlap.text import counted, error_figure
-from netlap_engine.internal import is_gpu
 
 _CELL_COLUMNS: dict[str, Callable[[Cell], object]] = {
     "model": lambda cell: cell.model,

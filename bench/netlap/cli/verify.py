@@ -21,7 +21,7 @@ from netlap.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from netlap.verify.compare import Report
+    from netlap_engine.internal import verify as layerwise
 
 
 def verify(
@@ -51,12 +51,12 @@ def verify(
     layers: Annotated[bool, typer.Option("--layers", help="Print every layer's errors.")] = False,
 ) -> None:
     """Compare two models, or a device with the reference, layer by layer."""
-    from netlap.verify.compare import TOLERANCES, Candidate, compare, own_precision
     from netlap_engine import UsageError
     from netlap_engine.internal import nearest
+    from netlap_engine.internal import verify as layerwise
 
-    if precision is not None and precision not in TOLERANCES:
-        raise UsageError(f"unknown precision {precision!r}{nearest(precision, TOLERANCES)}")
+    if precision is not None and precision not in layerwise.TOLERANCES:
+        raise UsageError(f"unknown precision {precision!r}{nearest(precision, layerwise.TOLERANCES)}")
     if tolerance is not None and not 0 <= tolerance < math.inf:
         raise UsageError(f"--tolerance must be a number from 0 up, not {tolerance}")
     if other is None and other_weights is not None:
@@ -64,12 +64,14 @@ def verify(
     _, network, shapes = open_model(model, weights, fork, size)
     second = network if other is None else open_model(other, other_weights, fork)[1]
     device = device or ("cpu" if other is None or precision not in (None, "fp32") else "reference")
-    precision = precision or own_precision(network, shapes, second)
-    tolerance = TOLERANCES[precision] if tolerance is None else tolerance
+    precision = precision or layerwise.own_precision(network, shapes, second)
+    tolerance = layerwise.TOLERANCES[precision] if tolerance is None else tolerance
     if other is None and device == "reference":
         raise UsageError("the reference cannot check itself; name another device or a second model")
 
-    report = compare(network, shapes, Candidate(second, device, precision, threads), tolerance)
+    report = layerwise.compare(
+        network, shapes, layerwise.Candidate(second, device, precision, threads), tolerance
+    )
     for fallback in report.settings.fallbacks:
         warn(fallback)
     if layers:
@@ -84,7 +86,7 @@ def verify(
         raise typer.Exit(EXIT_FAILED)
 
 
-def _print_layers(report: Report) -> None:
+def _print_layers(report: layerwise.Report) -> None:
     from netlap.text import error_figure
 
     header = ("layer", "type", "compared with", "weights", "output", "")
@@ -99,7 +101,7 @@ def _print_layers(report: Report) -> None:
     print()
 
 
-def _verdict(report: Report) -> Iterator[str]:
+def _verdict(report: layerwise.Report) -> Iterator[str]:
     weighted = sum(row.weights is not None for row in report.rows)
     also = f", and the weights of {weighted}" if weighted else ""
     yield f"compared {len(report.rows)} of {report.layer_count} layers{also}"

@@ -6,14 +6,15 @@ from netlap.cli.console import print_table, say
 def zoo() -> None:
     """List the networks that ship with netlap."""
     import netlap_engine
-    from netlap.models import describe_shapes, layer_costs
+    from netlap.shapes import describe_shapes
     from netlap.zoo import ambiguities, groups, resolve
+    from netlap_engine.internal import inspection
 
     rows = []
     for group in groups():
         for model in resolve([group]):
             graph = netlap_engine.load(model.path).graph()
-            costs = layer_costs(graph)
+            costs = inspection.layer_costs(graph)
             rows.append(
                 (
                     model.name,

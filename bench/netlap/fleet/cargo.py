@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from netlap import models
-from netlap.measure import engines, subjects
+from netlap.measure import engines
 from netlap.measure.engines.peer import Peer
-from netlap.measure.sweep import FILE_OPTIONS, Sweep
+from netlap.measure.planning import subjects
+from netlap.measure.planning.sweep import FILE_OPTIONS, Sweep
 from netlap_engine import UsageError
-from netlap_engine.internal import parse_mask
+from netlap_engine.internal import cpulist, formats
 
 
 @dataclass
@@ -33,7 +34,7 @@ def load_cargo(sweep: Sweep) -> Cargo:
     cargo = Cargo({name: value for name, value in options.items() if value not in (None, [])})
 
     for mask in sweep.cpus:
-        parse_mask(mask)
+        cpulist.parse_mask(mask)
     for name in sweep.engine:
         engine = engines.locate(name)
         if not engines.is_built_in(name):
@@ -44,8 +45,7 @@ def load_cargo(sweep: Sweep) -> Cargo:
         subject = subjects.at_sizes(model, sweep.size, sweep.fork, sweep.seed)[0]
         for path in filter(None, (model.weights, *subject.workload.data_files)):
             cargo.add(path)
-        if subject.facts.format == "onnx":
-            cargo.packages.add("onnx")
+        cargo.packages.update(formats.format_of(model.path).packages)
     for name in given.keys() & FILE_OPTIONS:
         cargo.options[name] = _moved(given[name], cargo)
     return cargo

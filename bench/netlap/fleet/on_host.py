@@ -11,9 +11,9 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from netlap.measure.session import SweepRun
+from netlap.measure.driver.session import SweepRun
 from netlap_engine import NetlapError, NetlapWarning, UsageError
-from netlap_engine.internal import parse_mask, read_topology
+from netlap_engine.internal import cpulist, read_topology
 
 
 def carry_out(options: dict[str, Any], out: str, dry_run: bool) -> dict[str, Any]:
@@ -45,7 +45,7 @@ def _without_absent_cores(options: dict[str, Any], notes: list[str]) -> dict[str
         try:
             topology.mask(mask)
         except UsageError as error:
-            if isinstance(parse_mask(mask), str):
+            if isinstance(cpulist.parse_mask(mask), str):
                 absent[mask] = f"left out: {error}"
     kept = [mask for mask in options.get("cpus", ()) if mask not in absent]
     if not kept:

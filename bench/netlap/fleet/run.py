@@ -15,10 +15,10 @@ from netlap.fleet import driver
 from netlap.fleet.cargo import load_cargo
 from netlap.fleet.hosts import find_hosts, split_names
 from netlap.fleet.own_wheel import write_own_wheel
-from netlap.measure.history import Earlier, require_unchanged
-from netlap.measure.subjects import file_digest
-from netlap.measure.sweep import make_sweep
-from netlap.measure.sweep_file import with_sweep_file
+from netlap.measure.driver.history import Earlier, require_unchanged
+from netlap.measure.planning.subjects import file_digest
+from netlap.measure.planning.sweep import make_sweep
+from netlap.measure.planning.sweep_file import with_sweep_file
 from netlap.results import records
 from netlap.results.merge import lacking
 from netlap.results.paths import default_path

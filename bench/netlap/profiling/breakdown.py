@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from netlap.measure.expected import Array
+from netlap.measure.check.expected import Array
 from netlap_engine import Runner, Settings, Step, Timing, UnsupportedError
 
 _WARMUP_S = 0.2

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from netlap.out_files import replace_file, require_replaceable
 from netlap.profiling.breakdown import Breakdown
+from netlap.shapes import format_shape
 from netlap.text import csv_bytes, not_a_formula, user_path
 from netlap_engine import UnsupportedError, UsageError
-from netlap_engine.internal import format_shape
 
 # Scripts depend on these. A step's are named as in `read_layers`, and the two rates as a result file's peaks.
 _OF_A_STEP = ("step", "name", "type", "sources", "kernel", "shape", "flops", "bytes")

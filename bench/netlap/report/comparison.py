@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import geometric_mean
 
+from netlap.devices import is_gpu
 from netlap.report.devices import Device, assign_devices
 from netlap.report.networks import Network, assign_networks
 from netlap.report.words import listed, natural_order, printable
@@ -14,7 +15,6 @@ from netlap.results.records import OK
 from netlap.results.summary import Result, median_of
 from netlap.text import counted, error_figure
 from netlap_engine import UsageError
-from netlap_engine.internal import is_gpu
 
 # The kinds of warning that a reader must see beside a time, and the word for each.
 _REMARKS = {

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from netlap.devices import is_gpu
 from netlap.report.words import natural_order, printable
 from netlap.results.records import Effective
 from netlap.results.summary import Result, may_be
-from netlap_engine.internal import is_gpu
 
 
 @dataclass(eq=False)

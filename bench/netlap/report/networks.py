@@ -7,9 +7,10 @@ from functools import cache
 from typing import NamedTuple
 
 import netlap_engine
-from netlap import models, zoo
+from netlap import zoo
 from netlap.report.words import printable
 from netlap.results.summary import Result
+from netlap.shapes import describe_shapes
 
 USUAL_PRECISION = "fp32"
 _REASONS = {"input size": "input_shape", "model hash": "hash", "precision": "precision", "pace": "pace"}
@@ -62,7 +63,7 @@ def _own_shape(model: str) -> str | None:
     if not any(model in members for members in zoo.groups().values()):
         return None
     graph = netlap_engine.load(zoo.path(model)).graph()
-    return models.describe_shapes({name: graph.shape(name) for name in graph.inputs})
+    return describe_shapes({name: graph.shape(name) for name in graph.inputs})
 
 
 def _label(variants: Sequence[Network]) -> None:

@@ -151,7 +151,8 @@ def _set_up(result: Result) -> dict[str, object]:
     if result.status == OK:
         facts |= {f"governor of {name}": value for name, value in first.conditions.governors.items()}
         facts |= {"device": first.effective.description, "fallbacks": len(first.effective.fallbacks)}
-        facts |= {name: value for name, value in first.effective.details.items() if not name.endswith("_ms")}
+        details = first.effective.details.items()
+        facts |= {name: value for name, value in details if not name.endswith(("_ms", "_cache"))}
         facts["throttled"] = result.throttled
     return facts
 

@@ -9,7 +9,7 @@ import pandas as pd
 from netlap.results.reader import Paths, read_records
 from netlap.results.records import Round, StepTime
 from netlap.results.summary import Result, median_of, summarise
-from netlap_engine.internal import format_shape
+from netlap.shapes import format_shape
 
 Column = tuple[str, Callable[[Result], object]]  # its dtype, and how to get it
 _TEXT, _COUNT, _NUMBER, _FLAG = "object", "Int64", "float64", "bool"

@@ -6,14 +6,14 @@ import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import pydantic
 
-from netlap.results.records import RECORD_TYPES, SCHEMA, Attempt, Fleet, Record, Round, Session
+from netlap.results.records import RECORD_TYPES, SCHEMA, Attempt, Cell, Fleet, Record, Round, Session
 from netlap.text import read_text
 from netlap_engine import NetlapWarning, UsageError
 
@@ -24,6 +24,7 @@ MAX_FILE_BYTES = 2 << 30
 _RECORD_START = '{"schema":'
 _BEFORE_A_RECORD = re.compile(f"(?={re.escape(_RECORD_START)})")
 _PADDING = " \t\0\ufeff\x1a"  # a power cut can leave zeros
+_CELL_FIELDS = {each.name for each in fields(Cell)}
 _DECODER = json.JSONDecoder(parse_constant=lambda name: None)
 
 
@@ -133,12 +134,18 @@ def _parse(data: object, where: str) -> Record | None:
     """None for a kind of record that a later netlap added."""
     schema = data.get("schema") if isinstance(data, dict) else None
     if type(schema) is int and schema > SCHEMA:
-        raise UsageError(f"{where}: schema {schema}, but this netlap reads {SCHEMA}; upgrade netlap")
-    if not isinstance(data, dict) or type(schema) is not int or schema != SCHEMA or "type" not in data:
+        raise UsageError(f"{where}: schema {schema}, but this netlap reads up to {SCHEMA}; upgrade netlap")
+    if not isinstance(data, dict) or type(schema) is not int or schema < 1 or "type" not in data:
         raise UsageError(f"{where}: not a netlap result record, which has a schema and a type")
     kind = str(data["type"])
     if kind not in RECORD_TYPES:
         return None
+    cell = data.get("cell")
+    for name, value in cell.items() if isinstance(cell, dict) else ():
+        if name not in _CELL_FIELDS and value is not None:  # it may be all that tells this cell from another
+            raise UsageError(
+                f"{where}: its cell has the field {name!r:.40}, which is unknown; upgrade netlap"
+            )
     try:
         record: Record = _validator(kind).validate_python(data)
     except pydantic.ValidationError as error:

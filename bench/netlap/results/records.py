@@ -1,7 +1,8 @@
 """The records of a result file, which docs/results.md describes field by field.
 
 Files outlive the program. A field may be added, with a default; one is never renamed, removed or given
-another meaning without a new SCHEMA. Whatever may be unknown, as for an imported log, is None.
+another meaning, and no cell gains one, without a new SCHEMA.
+Whatever may be unknown, as for an imported log, is None.
 """
 
 from dataclasses import dataclass, field
@@ -10,7 +11,9 @@ from typing import Any
 
 from netlap.text import counted
 
-SCHEMA = 1
+SCHEMA = 2
+# The version that brought each later field of a cell. A reader that skipped one would merge two cells.
+CELL_FIELDS_SINCE = {"inputs": 2, "options": 2}
 
 # A round's status. Readers must take any other text as a failure that names itself.
 OK = "ok"
@@ -59,6 +62,8 @@ class Cell:
     threads: int | None = None
     cpus: str | None = None
     pace: float | None = None  # runs a second; None is back to back
+    inputs: str | None = None  # a hash of the inputs that were given; None if all are synthetic
+    options: str | None = None  # for the engine: KEY=VALUE, sorted, with spaces between
 
     def describe(self) -> str:
         parts = [self.model, self.input_shape, self.engine, self.device, self.precision]
@@ -68,6 +73,10 @@ class Cell:
             parts.append(f"on CPUs {self.cpus}")
         if self.pace is not None:
             parts.append(f"at {self.pace:g} fps")
+        if self.inputs is not None:
+            parts.append(f"on data {self.inputs}")
+        if self.options is not None:
+            parts.append(f"with {self.options}")
         return " ".join(filter(None, parts))
 
 
@@ -81,6 +90,7 @@ class ModelFacts:
     in_zoo: bool | None = None
     parameters: int | None = None
     flops: int | None = None
+    batch: int | None = None  # the items in one run, if --batch set that
 
 
 @dataclass(frozen=True)
@@ -197,6 +207,10 @@ class Totals:
     min_ms: float | None = None
     max_ms: float | None = None
     avg_ms: float | None = None
+    median_ms: float | None = None
+    p90_ms: float | None = None
+    p95_ms: float | None = None
+    p99_ms: float | None = None
 
 
 @dataclass(frozen=True)

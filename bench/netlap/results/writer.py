@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import errno
 import json
@@ -11,11 +10,13 @@ import os
 import stat
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from netlap.results.records import RECORD_TYPES, SCHEMA, Record
+from netlap.results.records import CELL_FIELDS_SINCE, RECORD_TYPES, Record
 from netlap_engine import UsageError
+from netlap_engine.internal import formats
 
 _TYPE_NAMES = {kind: name for name, kind in RECORD_TYPES.items()}
 
@@ -42,7 +43,7 @@ class ResultWriter:
         except BaseException:
             self._file.close()
             raise
-        _sync_folder(path.parent)
+        formats.new_files.sync_folder(path.parent)
 
     def write(self, record: Record) -> None:
         """Returns once the record is on the disk."""
@@ -98,7 +99,13 @@ class ResultWriter:
 
 
 def encode(record: Record) -> bytes:
-    data = {"schema": SCHEMA, "type": _TYPE_NAMES[type(record)], **dataclasses.asdict(record)}
+    """In the oldest version that can hold it, so that earlier releases read all that they can."""
+    data: dict[str, Any] = {"schema": 1, "type": _TYPE_NAMES[type(record)], **dataclasses.asdict(record)}
+    for name, version in CELL_FIELDS_SINCE.items() if "cell" in data else ():
+        if data["cell"][name] is None:
+            del data["cell"][name]
+        else:
+            data["schema"] = max(data["schema"], version)
     return json.dumps(_finite(data), separators=(",", ":"), allow_nan=False).encode() + b"\n"
 
 
@@ -111,13 +118,3 @@ def _finite(value: object) -> object:
     if isinstance(value, np.generic):  # an engine's details may hold these
         value = value.item()
     return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _sync_folder(folder: Path) -> None:
-    """Make a new file's name survive a power cut, where folders can be synced."""
-    with contextlib.suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

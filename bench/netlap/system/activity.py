@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from netlap_engine.internal import files, read_throttled_periods
+from netlap_engine.internal import files
 
 # The kernel counts in ticks of 10 ms, so that shorter spans give shares that mean little.
 _SHORTEST_SPAN_S = 0.25
@@ -60,3 +60,11 @@ class Activity:
         if self.throttled_periods is None or start.throttled_periods is None:
             return None
         return self.throttled_periods - start.throttled_periods
+
+
+def read_throttled_periods(root: Path) -> int | None:
+    """How often a quota has stopped the group or its ancestors; None if none of them counts."""
+    folders = [*files.cgroup_folders(root, files.UNIFIED), *files.cgroup_folders(root, "cpu")]
+    counts = [files.read_counter(folder / "cpu.stat", "nr_throttled") for folder in folders]
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None

@@ -9,15 +9,13 @@ import re
 import struct
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-import netlap_engine
-from netlap_engine.internal import Topology, affinity, files, format_cpus
+from netlap_engine.internal import Topology, affinity, cache, cpulist, files
 
 _CLUSTER_KEYS = ("tier", "core_type", "max_mhz", "l1d", "l2", "l3")
 _FAMILIES = {"x86": ("x86", "amd64", "i386", "i686"), "arm": ("aarch64", "arm")}
@@ -38,7 +36,7 @@ def machine(topology: Topology, root: Path = files.ROOT) -> dict[str, Any]:
         "board": read("proc/device-tree/model") or read("sys/class/dmi/id/product_name") or None,
         "cpu": name[1] if name else core_types or platform.processor() or None,
         "clusters": _clusters(topology),
-        "allowed_cpus": format_cpus(topology.allowed),
+        "allowed_cpus": cpulist.format_cpus(topology.allowed),
         "cpu_quota": topology.quota,
         "memory_bytes": psutil.virtual_memory().total,
         "architecture": platform.machine(),
@@ -56,7 +54,7 @@ def _clusters(topology: Topology) -> list[dict[str, Any]]:
     for cpu in topology.cpus:
         members[tuple(getattr(cpu, key) for key in _CLUSTER_KEYS)].append(cpu.index)
     return [
-        {"cpus": format_cpus(cpus), **dict(zip(_CLUSTER_KEYS, kind, strict=True))}
+        {"cpus": cpulist.format_cpus(cpus), **dict(zip(_CLUSTER_KEYS, kind, strict=True))}
         for kind, cpus in members.items()
     ]
 
@@ -87,15 +85,9 @@ def versions(distributions: Iterable[str] = ()) -> dict[str, str]:
     return found
 
 
-@cache
 def engine_build() -> str:
     """A hash of the engine's code, which tells apart two checkouts of one version."""
-    folder = Path(netlap_engine.__file__).parent
-    digest = hashlib.sha256()
-    for path in sorted(folder.rglob("*")):
-        if path.suffix in (".py", ".spv"):
-            digest.update(path.relative_to(folder).as_posix().encode() + path.read_bytes())
-    return digest.hexdigest()[:16]
+    return cache.source_digest()[:16]
 
 
 def _family(architecture: str) -> str:

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from netlap.models import Shapes, before_detection
+from netlap.shapes import Shapes
 from netlap.vision.preparation import Array
 from netlap_engine import Graph, Network
+from netlap_engine.internal import inspection
 
 MOST_COMPARED = 32
 
@@ -48,7 +49,7 @@ def losses(original: Network, shapes: Shapes, written: Network, inputs: Iterable
 
 def _counterparts(graph: Graph, copy: Graph) -> dict[str, str]:
     """The outputs, which a writer may rename and reorder, but a detection layer's inputs for its boxes."""
-    ours, theirs = before_detection(graph), before_detection(copy)
+    ours, theirs = inspection.before_detection(graph), inspection.before_detection(copy)
     renamed = iter([name for name in theirs if name not in ours])
     return {name: name if name in theirs else next(renamed) for name in ours}
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from netlap.shapes import format_shape
 from netlap_engine import UsageError
-from netlap_engine.internal import format_shape
 
 Array = NDArray[np.float32]
 

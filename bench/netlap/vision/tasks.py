@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from netlap.shapes import format_shape
 from netlap.vision.pictures import Box
 from netlap.vision.preparation import Array, Prepared
 from netlap_engine import Graph, ModelError, UsageError
-from netlap_engine.internal import format_shape
 
 
 def picture_input(graph: Graph) -> tuple[int, ...]:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from netlap_engine.errors import UsageError, nearest
+from netlap_engine.formats import files, new_files
 from netlap_engine.formats.info import ModelInfo, Port
 from netlap_engine.formats.new_files import refuse_existing, require_folder
 from netlap_engine.formats.source import Source
@@ -16,8 +17,10 @@ __all__ = [
     "ModelInfo",
     "Port",
     "check_destination",
+    "files",
     "format_named",
     "format_of",
+    "new_files",
     "open_model",
     "save_model",
 ]

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from netlap_engine.cpulist import format_cpus, parse_cpus
-from netlap_engine.errors import UsageError, nearest
+from netlap_engine.cpulist import format_cpus, parse_mask
+from netlap_engine.errors import UsageError
 
 Tier = Literal["prime", "big", "little"]
 
@@ -16,7 +16,6 @@ _TIERS_OF_MASK: dict[str, tuple[Tier, ...]] = {
     "little": ("little",),
     "prime": ("prime",),
 }
-_MASK_FORMS = "write 4,5 or 0-3 or 0x30, or one of " + ", ".join(_TIERS_OF_MASK)
 
 # For caches that sysfs does not describe, as on many ARM kernels. Both are at the small end of what
 # 64-bit cores have, since a block sized for too small a cache costs less than one that overflows it.
@@ -149,21 +148,6 @@ class Topology:
         if absent := wanted.difference(online):
             raise UsageError(f"CPUs {format_cpus(absent)} are not among the online {format_cpus(online)}")
         return [cpu for cpu in self.cpus if cpu.index in wanted]
-
-
-def parse_mask(text: str) -> str | tuple[int, ...]:
-    """A mask's name or its CPUs: all that can be told without knowing the machine."""
-    name = text.strip().lower()
-    if name in _TIERS_OF_MASK:
-        return name
-    try:
-        cpus = parse_cpus(text)
-    except ValueError as error:
-        hint = nearest(text, _TIERS_OF_MASK, _MASK_FORMS)
-        raise UsageError(f"bad CPU mask {text!r}: {error}{hint}") from None
-    if not cpus:
-        raise UsageError(f"CPU mask {text!r} names no CPU; {_MASK_FORMS}")
-    return cpus
 
 
 def _slowness(cpu: Cpu) -> tuple[int, ...]:

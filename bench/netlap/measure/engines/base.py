@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
-from netlap.measure.expected import Array, Expected
-from netlap.measure.job import Request, Workload
+from netlap.measure.check.expected import Array, Expected
+from netlap.measure.protocol.orders import Request, Workload
 from netlap_engine import Settings, Step, Timing, UnsupportedError
 
 

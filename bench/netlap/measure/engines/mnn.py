@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
 
+from netlap.measure.check.expected import Array
 from netlap.measure.engines import peer, x86
 from netlap.measure.engines.own import load_network
-from netlap.measure.expected import Array
-from netlap.measure.job import Request, Workload
-from netlap.measure.threads import thread_masks
+from netlap.measure.protocol.orders import Request, Workload
 from netlap_engine import Settings, UnsupportedError
 from netlap_engine.internal import affinity
 
@@ -47,7 +46,7 @@ class MnnEngine(peer.Peer):
         self._outputs = peer.read_output_names(folder)
 
     def compile(self, workload: Workload, request: Request) -> Settings:
-        earlier_threads, nn = thread_masks(), self._mnn.nn
+        earlier_threads, nn = affinity.thread_masks(), self._mnn.nn
         options = {"backend": "CPU", "numThread": peer.thread_count(request), "precision": "high"}
         self._runtime = nn.create_runtime_manager((options,))
         self._module = nn.load_module_from_file(
@@ -58,7 +57,7 @@ class MnnEngine(peer.Peer):
             shape_mutable=False,
         )
         # MNN neither pins its pool nor tells its size, so find it among the process's threads.
-        threads = [0, *(thread for thread in thread_masks() if thread not in earlier_threads)]
+        threads = [0, *(thread for thread in affinity.thread_masks() if thread not in earlier_threads)]
         cpus = peer.own_cpus(request) if len(threads) == request.threads else None
         for thread, cpu in zip(threads, cpus or (), strict=False):
             affinity.pin([cpu], thread)

@@ -6,12 +6,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+from netlap.devices import is_gpu
+from netlap.measure.check.expected import Array, Expected
 from netlap.measure.engines import peer, x86
+from netlap.measure.engines.ncnn_rehearsal import winograd_pays
 from netlap.measure.engines.own import load_network
-from netlap.measure.expected import Array, Expected
-from netlap.measure.job import Request, Shape, Workload, make_inputs
+from netlap.measure.protocol.orders import Request, Workload, make_inputs
+from netlap.shapes import Shape
 from netlap_engine import DeviceError, Settings, UnsupportedError
-from netlap_engine.internal import affinity, is_gpu, is_quantized, read_topology
+from netlap_engine.internal import affinity, inspection, read_topology
 
 _SOFTWARE = 3  # a value of GpuInfo.type()
 
@@ -41,7 +44,7 @@ class NcnnEngine(peer.Peer):
         network, shapes = load_network(workload), workload.input_shapes
         # Another format's int8 model gets scales that suit ncnn; `save` calibrates a float one by itself.
         wants_new_scales = precision == "int8" and not workload.quantized
-        if wants_new_scales and is_quantized(network.graph(input_shapes=shapes)):
+        if wants_new_scales and inspection.own_precision(network.graph(input_shapes=shapes)) == "int8":
             network = network.quantize([make_inputs(workload)], input_shapes=shapes)
         peer.save(network, workload, folder / "model.param", "int8" if precision == "int8" else "fp32")
         peer.write_output_names(network, workload, folder)
@@ -50,8 +53,6 @@ class NcnnEngine(peer.Peer):
         self, workload: Workload, request: Request, folder: Path | None, expected: Expected | None
     ) -> None:
         """Before this process opens the driver, which reads its cache then."""
-        from netlap.measure.engines.ncnn_rehearsal import winograd_pays
-
         if is_gpu(request.device) and folder is not None:
             self._winograd, spent_ms = winograd_pays(workload, request, folder, expected)
             self._details["rehearsal_ms"] = round(spent_ms)

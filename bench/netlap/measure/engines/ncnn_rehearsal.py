@@ -5,21 +5,12 @@ Winograd pays depends on the GPU and the network, so the rehearsal tries ncnn wi
 """
 
 import json
-import math
 import time
 from pathlib import Path
-from statistics import median
 
-from netlap.measure import process
-from netlap.measure.checking import check
-from netlap.measure.engines.ncnn import NcnnEngine
-from netlap.measure.expected import Expected
-from netlap.measure.job import Request, Workload, make_inputs
-from netlap.measure.loop import Method, Timer
-from netlap.measure.worker import Channel
-from netlap_engine import DeviceError
-
-_METHOD = Method(seconds=0.2)
+from netlap.measure.check.expected import Expected
+from netlap.measure.protocol import process
+from netlap.measure.protocol.orders import RehearsalOrder, Request, Workload
 
 
 def winograd_pays(
@@ -29,29 +20,8 @@ def winograd_pays(
     note, began = folder / f"{request.device.replace(':', '')}-{request.precision}.json", time.perf_counter()
     if note.exists():
         return bool(json.loads(note.read_text())), 0.0
-    pays = process.call(_rehearse, workload, request, folder, expected, timeout_s=process.DEFAULT_TIMEOUT_S)
+    pays = process.call(
+        RehearsalOrder(workload, request, folder, expected), bool, timeout_s=process.DEFAULT_TIMEOUT_S
+    )
     note.write_text(json.dumps(pays))
     return pays, 1e3 * (time.perf_counter() - began)
-
-
-def _rehearse(
-    channel: Channel, workload: Workload, request: Request, folder: Path, expected: Expected | None
-) -> bool:
-    """A right output counts for more than speed."""
-    inputs, scores = make_inputs(workload), {}
-    for winograd in (True, False):
-        engine = NcnnEngine(winograd)
-        try:
-            engine.load(workload, request, folder)
-        except DeviceError:
-            return True  # the round itself will meet this too, and report it
-        engine.compile(workload, request)
-        timer = Timer(engine.run, inputs)
-        timer.warm_up(_METHOD)
-        milliseconds = median(timer.measure(_METHOD).samples_ms)
-        verdict = check(timer.outputs, expected, request.precision)
-        error = math.inf if verdict.error is None else verdict.error
-        scores[winograd] = (error if verdict.verdict == "wrong" else 0.0, milliseconds)
-        engine.close()
-    engine.release_driver()
-    return min(scores, key=scores.__getitem__)

@@ -6,9 +6,9 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
+from netlap.measure.check.expected import Array
 from netlap.measure.engines import peer, x86
-from netlap.measure.expected import Array
-from netlap.measure.job import Request, Workload
+from netlap.measure.protocol.orders import Request, Workload
 from netlap_engine import Settings, UnsupportedError
 from netlap_engine.internal import affinity
 

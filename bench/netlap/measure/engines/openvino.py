@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from netlap.measure.check.expected import Array
 from netlap.measure.engines import peer, x86
-from netlap.measure.expected import Array
-from netlap.measure.job import Request, Workload
+from netlap.measure.protocol.orders import Request, Workload
 from netlap_engine import Settings
 
 _TYPES = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}

@@ -12,7 +12,7 @@ from openvino import Core, Model, Type
 from openvino import opset13 as opset
 from openvino._offline_transformations import apply_moc_transformations
 
-from netlap.measure.expected import Array
+from netlap.measure.check.expected import Array
 
 Port = Any  # an output of a node
 

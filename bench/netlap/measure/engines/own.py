@@ -1,28 +1,18 @@
 """netlap's own engine behind the harness's interface."""
 
-import contextlib
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import netlap_engine
+from netlap.measure.check.expected import Array
 from netlap.measure.engines.base import Engine
-from netlap.measure.expected import Array
-from netlap.measure.job import Request, Workload
-from netlap_engine import NetlapWarning, Network, Settings, Step, Timing
-from netlap_engine.internal import affinity
+from netlap.measure.protocol.orders import Request, Workload
+from netlap_engine import Network, Settings, Step, Timing
+from netlap_engine.internal import affinity, inspection
 
 
 def load_network(workload: Workload) -> Network:
     return netlap_engine.load(workload.path, workload.weights, fork=workload.fork, seed=workload.seed)
-
-
-@contextlib.contextmanager
-def without_timing_warning() -> Iterator[None]:
-    """A result carries that caveat itself, from the engine's `details`."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*good for timing only", NetlapWarning)
-        yield
 
 
 class NetlapEngine(Engine):
@@ -37,7 +27,7 @@ class NetlapEngine(Engine):
     def tune(self, progress: Callable[[int, int], None]) -> None:
         self._tune = progress
 
-    @without_timing_warning()
+    @inspection.without_timing_warning()
     def compile(self, workload: Workload, request: Request) -> Settings:
         self._runner = self._network.compile(
             request.device,

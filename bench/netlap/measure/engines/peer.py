@@ -6,13 +6,15 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import ClassVar
 
+from netlap.measure.check.expected import Array
 from netlap.measure.engines.base import Engine
-from netlap.measure.engines.own import load_network, without_timing_warning
-from netlap.measure.expected import Array
-from netlap.measure.job import Request, RoundFailed, Shape, Workload, make_inputs
+from netlap.measure.engines.own import load_network
+from netlap.measure.protocol.messages import RoundFailed
+from netlap.measure.protocol.orders import Request, Workload, make_inputs
 from netlap.results import records
+from netlap.shapes import Shape
 from netlap_engine import Network, UnsupportedError
-from netlap_engine.internal import affinity
+from netlap_engine.internal import affinity, inspection
 
 Details = dict[str, str | int | float | bool]
 
@@ -75,7 +77,7 @@ def write_onnx(workload: Workload, folder: Path) -> Path:
     return path
 
 
-@without_timing_warning()
+@inspection.without_timing_warning()
 def save(network: Network, workload: Workload, path: Path, precision: str) -> None:
     network.save(path, input_shapes=workload.input_shapes, outputs=workload.outputs, precision=precision)
 

@@ -14,7 +14,7 @@ from netlap.results.records import Record, Session
 from netlap.results.writer import encode
 from netlap.text import read_text
 from netlap_engine import UsageError
-from netlap_engine.internal import new_files
+from netlap_engine.internal import formats
 
 MAX_FILE_BYTES = 64 << 20
 _COLOUR_CODES = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z]|\][^\x07]{0,200}\x07)")
@@ -41,7 +41,7 @@ def write_runs(path: Path, runs: Iterable[Run]) -> None:
     """All of them or no file, and never over an existing one."""
     if os.path.lexists(path):  # it may hold measurements, so the advice is not to remove it
         raise UsageError(f"{path} exists; name another file, and give both to `netlap report`")
-    with new_files(path) as (file,):
+    with formats.new_files.new_files(path) as (file,):
         file.writelines(encode(record) for run in runs for record in _records(run))
         file.flush()
         os.fsync(file.fileno())  # the logs may be deleted next

@@ -2,7 +2,7 @@
 
 import re
 
-from netlap_engine.internal import format_cpus, parse_cpus
+from netlap_engine.internal import cpulist, formats
 
 _PROMPTS = (
     re.compile(r"[\s>]*(?:\([^)]*\) )?(?:\d+\|)?\[?[\w.-]+@([\w.-]+)[: ][^$#%]*[$#%]"),  # pi@host:~ $
@@ -69,7 +69,8 @@ def _input_shape(command: str) -> str | None:
     model, shapes = _MODEL.search(command), _SHAPES.search(command.replace("\\", ""))
     if not (model and shapes):
         return None
-    batch = ["1"] * model[1].strip("'\"").lower().endswith(".onnx")
+    name = model[1].strip("'\"").lower()
+    batch = ["1"] * any(each.has_batch and name.endswith(each.suffixes) for each in formats.FORMATS)
     sizes = (re.findall(r"\d+", shape) for shape in re.findall(r"\[.*?\]", shapes[1]))
     return "+".join("x".join([*batch, *reversed(each)]) for each in sizes)
 
@@ -81,6 +82,9 @@ def _has(options: list[str], letter: str, name: str) -> bool:
 def _mask(text: str, is_list: bool) -> str | None:
     """In the form that a measured cell has. To taskset, a mask without -c is hexadecimal."""
     try:
-        return format_cpus(parse_cpus(text if is_list else "0x" + text.removeprefix("0x"))) or None
+        return (
+            cpulist.format_cpus(cpulist.parse_cpus(text if is_list else "0x" + text.removeprefix("0x")))
+            or None
+        )
     except ValueError:  # taskset refuses it too
         return None

@@ -1,0 +1,1 @@
+"""From what the user asks for to cells. Nothing here measures or writes."""

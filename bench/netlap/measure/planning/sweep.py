@@ -1,0 +1,161 @@
+"""What a sweep is asked to do, whether by options, by a TOML file or from Python."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from netlap import devices, zoo
+from netlap.devices import PRECISIONS
+from netlap.measure.protocol.orders import MAX_LOOPS, Method
+from netlap.measure.protocol.process import DEFAULT_TIMEOUT_S
+from netlap.text import user_path
+from netlap_engine import UsageError
+from netlap_engine.internal import nearest
+
+DEFAULT_MODELS = ("darknet/darknet", "resnet18", "yolov3-tiny")
+DEFAULT_ROUNDS = 3
+FILE_OPTIONS = ("models", "weights")  # those that name files: a fleet copies them to its hosts
+AXES = ("size", "engine", "device", "precision", "threads", "cpus", "pace")  # with the models: the cells
+STOP_OPTIONS = ("loops", "seconds", "until", "soak")  # each says when a round ends
+MAX_THREADS = 1024
+_MAX_SECONDS = 30 * 24 * 3600
+
+
+def _listed(value: object) -> list[object]:
+    items = list(value) if isinstance(value, list | tuple | range) else [value]
+    if not items:
+        raise ValueError("the list is empty")
+    return items
+
+
+def _split(value: object) -> list[object]:
+    """`1,2`, `["1,2", 4]` and `[1, 2]` are all lists."""
+    pieces: list[object] = []
+    for item in _listed(value):
+        pieces += [piece.strip() for piece in item.split(",")] if isinstance(item, str) else [item]
+    return pieces
+
+
+def _text(value: object) -> object:
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value) if type(value) is int else value
+
+
+def _number(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    return value
+
+
+def _per_cent(value: object) -> object:
+    return value.strip().removesuffix("%") if isinstance(value, str) else _number(value)
+
+
+def _masks(value: object) -> list[object]:
+    """`big,little` is two masks, and `4,5` is one."""
+    masks: list[object] = []
+    for item in _listed(value):
+        if type(item) is int:
+            raise ValueError("write each mask as text, such as '4,5'")  # [4, 5] could be one mask or two
+        masks += _split(item) if isinstance(item, str) and not re.search("[0-9]", item) else [item]
+    return masks
+
+
+def _precision(name: str) -> str:
+    if name not in PRECISIONS:
+        raise ValueError(f"unknown precision{nearest(name, PRECISIONS)}")
+    return name
+
+
+_Text = Annotated[str, Field(min_length=1), BeforeValidator(_text)]
+_Whole = Annotated[int, BeforeValidator(_number)]
+_Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
+_Seconds = Annotated[_Real, Field(gt=0, le=_MAX_SECONDS)]
+_Split = BeforeValidator(_split)
+
+
+class Sweep(pydantic.BaseModel, frozen=True, extra="forbid"):
+    """The options of `netlap run` (docs/commands.md). An empty tuple leaves the choice to the plan."""
+
+    models: Annotated[tuple[_Text, ...], BeforeValidator(_listed)] = DEFAULT_MODELS
+    weights: _Text | None = None
+    fork: _Text | None = None
+    seed: Annotated[_Whole, Field(ge=0, lt=2**32)] = 0
+    size: Annotated[tuple[_Text, ...], _Split] = ()
+    engine: Annotated[tuple[_Text, ...], _Split] = ("netlap",)
+    device: Annotated[tuple[Annotated[str, AfterValidator(devices.checked)], ...], _Split] = ()
+    precision: Annotated[tuple[Annotated[str, AfterValidator(_precision)], ...], _Split] = ()
+    threads: Annotated[tuple[Annotated[_Whole, Field(ge=1, le=MAX_THREADS)], ...], _Split] = ()
+    cpus: Annotated[tuple[str, ...], BeforeValidator(_masks)] = ()
+    pace: Annotated[tuple[Annotated[_Real, Field(ge=0, le=1e6)], ...], _Split] = ()
+    rounds: Annotated[_Whole, Field(ge=1, le=10_000)] | None = None
+    loops: Annotated[_Whole, Field(ge=1, le=MAX_LOOPS)] | None = None
+    seconds: _Seconds | None = None
+    until: Annotated[_Real, Field(gt=0, lt=100), BeforeValidator(_per_cent)] | None = None
+    soak: _Seconds | None = None
+    warmup: Annotated[_Whole, Field(ge=0, le=MAX_LOOPS)] | None = None
+    cool: Annotated[_Real, Field(ge=0, le=_MAX_SECONDS)] | None = None
+    cool_to: Annotated[_Real, Field(gt=0, lt=150)] | None = None
+    cold: bool = False
+    tune: bool = False
+    layers: bool = False
+    tolerance: Annotated[_Real, Field(ge=0)] | None = None
+    timeout: _Seconds = DEFAULT_TIMEOUT_S
+    host: _Text | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _one_way_to_stop(self) -> "Sweep":
+        given = [name for name in STOP_OPTIONS if getattr(self, name) is not None]
+        if len(given) > 1 and given != ["seconds", "until"]:
+            raise ValueError(f"{' and '.join(given)} each say when to stop; give one of them")
+        if any(0 < pace < 1 / _MAX_SECONDS for pace in self.pace):
+            raise ValueError("that pace is less than one run a month")
+        return self
+
+    @property
+    def method(self) -> Method:
+        return Method(**{option.name: getattr(self, option.name) for option in dataclasses.fields(Method)})
+
+    @property
+    def round_count(self) -> int:
+        return self.rounds or (1 if self.soak else DEFAULT_ROUNDS)
+
+    def options(self) -> dict[str, Any]:
+        """What `make_sweep` turns into this sweep again, from any folder."""
+        return anchored(self.model_dump(mode="json", exclude_defaults=True), Path.cwd())
+
+
+def make_sweep(options: Mapping[str, object], where: Callable[[str], str] = lambda option: "") -> Sweep:
+    """None stands for an option that was not given. `where` begins the message about a faulty one."""
+    given = {name.replace("-", "_"): value for name, value in options.items() if value is not None}
+    try:
+        return Sweep.model_validate(given)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        problem = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        if first["type"] == "extra_forbidden":
+            name = str(first["loc"][0])
+            problem = f"unknown option {name!r}{nearest(name, Sweep.model_fields)}"
+        elif first["loc"]:
+            problem = f"bad {first['loc'][0]} {first['input']!r:.60}: {problem}"
+        raise UsageError(where(str(first["loc"][0]) if first["loc"] else "") + problem) from None
+
+
+def anchored(options: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """With absolute paths. A name that is neither in the zoo nor a file stays, to get its hint later."""
+    groups = zoo.groups()
+    names = {text for group in groups for name in groups[group] for text in (group, name, f"{group}/{name}")}
+
+    def anchor(text: str) -> str:
+        path = folder / user_path(text)
+        return str(path) if text not in names and (path.suffix or os.path.lexists(path)) else text
+
+    for name in options.keys() & FILE_OPTIONS:
+        value = options[name]
+        options[name] = list(map(anchor, value)) if isinstance(value, list) else value and anchor(value)
+    return options

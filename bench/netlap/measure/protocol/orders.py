@@ -1,0 +1,139 @@
+"""What a worker can be asked to do."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from netlap.measure.check.expected import Array, Expected
+from netlap.shapes import Shape
+from netlap_engine.internal import make_input
+
+MAX_LOOPS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A model at one input size. Every engine gets the same weights and the same input."""
+
+    path: Path
+    weights: Path | None
+    fork: str | None
+    seed: int
+    input_shapes: dict[str, Shape]  # every input, in the model's order
+    # The rest is for netlap's own adapters, and may change in any release.
+    data_files: tuple[Path, ...] = ()  # an ONNX model's external data
+    quantized: bool = False  # the file is an int8 model, to be run with its own scales
+    outputs: tuple[str, ...] | None = None  # the tensors to compute, if they are not the model's outputs
+    input_types: dict[str, str] = field(default_factory=dict)  # by NumPy's names; float32 if not listed
+    given: dict[str, Array] = field(default_factory=dict, compare=False)  # the inputs that are real data
+
+    @property
+    def constants(self) -> dict[str, Array]:
+        """The inputs that are one given number, such as a sample rate. An engine may compile them in."""
+        return {name: array for name, array in self.given.items() if array.ndim == 0}
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (self.path, *filter(None, [self.weights]), *self.data_files)
+
+
+def make_inputs(workload: Workload) -> dict[str, Array]:
+    return {
+        name: workload.given[name] if name in workload.given else make_input(shape, workload.seed + index)
+        for index, (name, shape) in enumerate(workload.input_shapes.items())
+    }
+
+
+@dataclass(frozen=True)
+class Request:
+    """What an engine is asked for."""
+
+    device: str = "cpu"
+    precision: str = "fp32"
+    threads: int | None = None
+    cpus: tuple[int, ...] | None = None  # one for each thread, fastest first; fewer if they must share
+    options: Mapping[str, str] = field(default_factory=dict, hash=False)  # from --engine-option
+
+
+@dataclass(frozen=True)
+class Method:
+    """How a round is measured. docs/commands.md describes these as options of `netlap run`."""
+
+    loops: int | None = None
+    seconds: float | None = None
+    until: float | None = None  # per cent
+    soak: float | None = None
+    warmup: int | None = None
+    cool: float | None = None
+    cool_to: float | None = None
+    cold: bool = False
+    tune: bool = False
+    tolerance: float | None = None
+
+
+@dataclass(frozen=True)
+class RoundOrder:
+    """Load, compile, check and time."""
+
+    engine: str
+    workload: Workload
+    request: Request
+    method: Method = field(default_factory=Method)
+    pace: float | None = None
+    expected: Expected | None = None
+    profile: bool = False
+    folder: Path | None = None  # what the engine's `convert` left
+
+
+@dataclass(frozen=True)
+class ReferenceOrder:
+    """Answer with the Expected outputs."""
+
+    workload: Workload
+    precision: str = "fp32"
+
+
+@dataclass(frozen=True)
+class ConvertOrder:
+    """Write the model in the engine's own format."""
+
+    engine: str
+    workload: Workload
+    precision: str
+    folder: Path
+
+
+@dataclass(frozen=True)
+class CompileOrder:
+    """Compile with netlap's engine, so that a round finds its code and its calibration ready."""
+
+    workload: Workload
+    request: Request
+
+
+@dataclass(frozen=True)
+class PeaksOrder:
+    """Answer with the device's Peaks."""
+
+    request: Request
+
+
+@dataclass(frozen=True)
+class RehearsalOrder:
+    """Answer whether ncnn is better with Winograd."""
+
+    workload: Workload
+    request: Request
+    folder: Path
+    expected: Expected | None
+
+
+Order = RoundOrder | RehearsalOrder | ReferenceOrder | ConvertOrder | CompileOrder | PeaksOrder
+TASKS: dict[str, type[Order]] = {
+    "round": RoundOrder,
+    "rehearsal": RehearsalOrder,
+    "reference": ReferenceOrder,
+    "convert": ConvertOrder,
+    "compile": CompileOrder,
+    "peaks": PeaksOrder,
+}

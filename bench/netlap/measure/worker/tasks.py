@@ -1,0 +1,36 @@
+"""What a worker does with each kind of order."""
+
+from netlap.measure import engines
+from netlap.measure.engines.own import NetlapEngine
+from netlap.measure.protocol.channel import Channel
+from netlap.measure.protocol.orders import (
+    CompileOrder,
+    ConvertOrder,
+    Order,
+    PeaksOrder,
+    ReferenceOrder,
+    RehearsalOrder,
+    RoundOrder,
+)
+from netlap.measure.worker import judging, peaks, rehearsal, rounds
+
+
+def carry_out(channel: Channel, order: Order) -> object:
+    """The answer, if the order has one."""
+    match order:
+        case RoundOrder():
+            rounds.measure(channel, order)
+        case RehearsalOrder():
+            return rehearsal.winograd_pays(order)
+        case ReferenceOrder():
+            return judging.run_reference(order.workload, order.precision)
+        case ConvertOrder():
+            engines.find(order.engine)().convert(order.workload, order.precision, order.folder)
+        case CompileOrder():
+            engine = NetlapEngine()
+            engine.load(order.workload, order.request, None)
+            engine.compile(order.workload, order.request)
+            engine.close()
+        case PeaksOrder():
+            return peaks.measure(channel, order.request)
+    return None
