@@ -8,6 +8,7 @@ from typing import ClassVar
 from netlap.measure.check.expected import Array, Expected
 from netlap.measure.protocol.orders import Request, Workload
 from netlap_engine import Settings, Step, Timing, UnsupportedError
+from netlap_engine.internal import formats
 
 
 class Engine(ABC):
@@ -56,12 +57,29 @@ class Engine(ABC):
 
     # The rest is for netlap's own adapters, and may change in any release.
 
+    reads: ClassVar[tuple[str, ...] | None] = None
+    """The Formats, by name, that it takes as the user's file, with no help from our reader. None: any."""
+
+    takes_converted: ClassVar[bool] = True
+    """Whether other formats reach it through our reader and writers."""
+
+    judge_name: ClassVar[str | None] = None
+    """What `judge` computes with, if it has a way of running that is plain enough to hold others to."""
+
     detects: ClassVar[bool] = True
     """Whether it has ncnn's detection layers. If not, `Workload.outputs` names the tensors that they read."""
 
     int8_formats: ClassVar[tuple[str, ...]] = ()
     """Those of "ncnn" and "onnx" whose quantised files it runs with their own scales. For any other,
     `Workload.quantized` is false: it is to take the model's float form, and quantise that in its own way."""
+
+    def describe(self, path: Path) -> formats.ModelInfo:
+        """For a format that only this engine can read."""
+        raise NotImplementedError
+
+    def judge(self, workload: Workload) -> Mapping[str, Array]:
+        """The outputs for `make_inputs(workload)`, of a file that it `reads`."""
+        raise NotImplementedError
 
     def rehearse(  # noqa: B027 - most engines need none
         self, workload: Workload, request: Request, folder: Path | None, expected: Expected | None

@@ -18,6 +18,7 @@ class MnnEngine(peer.Peer):
     title = "MNN"
     distributions = ("MNN",)
     modules: ClassVar = {"MNN": "MNN", "onnx": "onnx"}
+    reads = ("mnn", "onnx", "tflite")
     detects = False
 
     def __init__(self) -> None:

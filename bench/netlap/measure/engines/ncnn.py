@@ -23,6 +23,7 @@ class NcnnEngine(peer.Peer):
     title = "ncnn"
     distributions = ("ncnn",)
     modules: ClassVar = {"ncnn": "ncnn"}
+    reads = ("ncnn",)
     int8_formats = ("ncnn",)
 
     def __init__(self, winograd: bool = True) -> None:

@@ -22,6 +22,7 @@ class OnnxRuntimeEngine(peer.Peer):
     title = "ONNX Runtime"
     distributions = ("onnxruntime",)
     modules: ClassVar = {"onnxruntime": "onnxruntime", "onnx": "onnx"}
+    reads = ("onnx",)
     detects = False
     int8_formats = ("onnx",)
 

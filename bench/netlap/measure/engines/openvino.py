@@ -24,6 +24,7 @@ class OpenVinoEngine(peer.Peer):
     title = "OpenVINO"
     distributions = ("openvino",)
     modules: ClassVar = {"openvino": "openvino", "onnx": "onnx"}
+    reads = ("openvino", "onnx", "tflite")
     detects = False
     int8_formats = ("onnx",)
 

@@ -8,7 +8,7 @@ from netlap.measure.check.expected import Array
 from netlap.measure.engines.base import Engine
 from netlap.measure.protocol.orders import Request, Workload
 from netlap_engine import Network, Settings, Step, Timing
-from netlap_engine.internal import affinity, inspection
+from netlap_engine.internal import affinity, formats, inspection
 
 
 def load_network(workload: Workload) -> Network:
@@ -17,12 +17,13 @@ def load_network(workload: Workload) -> Network:
 
 class NetlapEngine(Engine):
     distributions = ("llvmlite", "vulkan")
-    int8_formats = ("ncnn", "onnx")
+    reads = tuple(each.name for each in formats.FORMATS if each.reader)
+    int8_formats = reads
     _tune: Callable[[int, int], None] | bool = False
 
     def load(self, workload: Workload, request: Request, folder: Path | None) -> None:
         self._network = load_network(workload)
-        self._network.graph(input_shapes=workload.input_shapes)
+        self._network.graph(input_shapes=workload.input_shapes, constants=workload.constants)
 
     def tune(self, progress: Callable[[int, int], None]) -> None:
         self._tune = progress
@@ -36,6 +37,7 @@ class NetlapEngine(Engine):
             input_shapes=workload.input_shapes,
             cpus=request.cpus,
             tune=self._tune,
+            constants=workload.constants,
         )
         settings = self._runner.settings
         if settings.device == "cpu" and settings.cpus:
