@@ -10,6 +10,7 @@ import numpy as np
 from netlap_engine.backends.base import BuildOptions
 from netlap_engine.backends.cpu.memory import Memory
 from netlap_engine.backends.cpu.program import CpuProgram
+from netlap_engine.graph import Tensor
 from tests.engine.graphs import assert_close, reference_outputs, signed_inputs
 
 POISON = 0x7FC0DEAD  # a NaN
@@ -22,6 +23,8 @@ class GuardedMemory(Memory):
     Reading what was never written gives NaN, writing before a buffer changes its guard, and reading or
     writing after it ends the process.
     """
+
+    copies_up_to = 0
 
     def __init__(self):
         super().__init__()
@@ -46,11 +49,16 @@ class GuardedMemory(Memory):
         buffer.fill(array)
         return array
 
-    def output(self, shape):
-        return self.block(int(np.prod(shape))).reshape(shape)
+    def output(self, tensor):
+        return (
+            self.block(-(-tensor.nbytes // 4))
+            .view(np.uint8)[-tensor.nbytes :]
+            .view(tensor.dtype)
+            .reshape(tensor.shape)
+        )
 
     def holding(self, values):
-        array = self.output(values.shape)
+        array = self.output(Tensor(values.shape, values.dtype.name))
         array[...] = values
         return array
 

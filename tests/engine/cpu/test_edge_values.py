@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from netlap_engine import ops
-from netlap_engine.backends.cpu.emit.functions import ACTIVATIONS
+from netlap_engine.ops.activation import FUNCTIONS
 from tests.engine.cpu.guarded import run_on_cpu
 from tests.engine.cpu.test_kernels import ISAS
 from tests.engine.graphs import Sketch, reference_outputs
@@ -15,7 +15,7 @@ MAGNITUDES = np.r_[
 ]
 WHOLE_RANGE = np.r_[MAGNITUDES, -MAGNITUDES].astype(np.float32)
 # These cross zero away from the origin, or the reference's own formula cancels: only absolute errors count.
-CANCELLING = {"affine", "hard_sigmoid", "hard_swish", "plse", "gelu", "gelu_tanh", "stair", "sin", "cos"}
+CANCELLING = {"affine", "hard_sigmoid", "hard_swish", "plse", "gelu", "gelu_tanh", "stair"}
 
 
 def both(graph, inputs, isa):
@@ -27,7 +27,7 @@ def both(graph, inputs, isa):
 def test_every_activation_over_the_whole_range(isa):
     graph = Sketch()
     x = graph.input("x", WHOLE_RANGE.shape)
-    activations = [ops.Activation(kind, 0.3, 0.7) for kind in ACTIVATIONS]
+    activations = [ops.Activation(kind, 0.3, 0.7) for kind in FUNCTIONS]
     activations += [ops.Activation("power", power) for power in (-2, -1, -0.3, 0, 1.5, 2, 3)]
     activations += [ops.Activation("leaky", slope) for slope in (0, -1, 3)]
     graph = graph.done(*(graph.add(each, x) for each in activations))

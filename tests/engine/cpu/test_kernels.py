@@ -315,6 +315,7 @@ def test_every_activation(name, scale):
             ops.Activation(kind, 0.3, 0.7), positive if kind in ("log", "sqrt", "power") else x, name=kind
         )
         for kind in FUNCTIONS
+        if kind not in ("asin", "acos", "acosh", "atanh", "log1p")  # their domains are narrower
     ]
     outputs += [graph.add(ops.Activation("power", power), positive) for power in (-1, -0.75, -0.5, 0, 0.5)]
     outputs += [graph.add(ops.Activation(kind, 3), x) for kind in ("power", "leaky")]

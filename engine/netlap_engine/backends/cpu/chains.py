@@ -1,45 +1,42 @@
-"""Element-wise operators in a row, made into one pass over memory."""
+"""Element-wise operators that feed only one another, made into one pass over memory."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from netlap_engine import ops
-from netlap_engine.graph import Epilogue, Graph, Node, Op
-from netlap_engine.passes.merge import merge_pairs
+from netlap_engine.backends.cpu.kernels.maps import Term
+from netlap_engine.graph import Graph, Node, Op
 from netlap_engine.weights import Array, Shape, Weight
 
-MOST_OPERANDS = 8  # each has a pointer in a register
-_COMMUTATIVE = ("add", "mul")
-
-Steps = tuple[ops.Activation | str, ...]
+MOST_OPERANDS = 10  # each has a pointer in a register
+MOST_TERMS = 32  # longer code gains nothing, and is slow to generate
+TERMS = (ops.Activation, ops.Binary, ops.Cast, ops.Where)
 
 
 @dataclass(frozen=True)
 class Chain(Op):
-    """Starts from operand 0. Each step is an activation, or a kind of Binary with the next operand."""
-
-    steps: Steps
+    terms: tuple[Term, ...]
 
     is_elementwise = keeps_axes = True
 
     @property
     def type(self) -> str:
-        return "Binary"
+        return next((term.op for term in self.terms if len(term.operands) > 1), self.terms[0].op).type
 
     def infer(self, inputs: Sequence[Shape], weights: Mapping[str, Shape]) -> Shape:
         return np.broadcast_shapes(*inputs)
 
     def flops(self, inputs: Sequence[Shape], output: Shape) -> int:
-        return (len(inputs) - 1) * int(np.prod(output))
+        return sum(term.op.flops([output] * len(term.operands), output) for term in self.terms)
 
     def reference(self, inputs: Sequence[Array], weights: Mapping[str, Weight]) -> Array:
-        result, *others = inputs
-        for step in self.steps:
-            op, operands = (ops.Binary(step), [others.pop(0)]) if isinstance(step, str) else (step, [])
-            result = op.reference([result, *operands], {})
-        return result
+        values = list(inputs)
+        for term in self.terms:
+            values.append(term.op.reference([values[number] for number in term.operands], {}))
+        return values[-1]
 
 
 def fused_activations(node: Node) -> list[ops.Activation]:
@@ -48,26 +45,43 @@ def fused_activations(node: Node) -> list[ops.Activation]:
     ]
 
 
-def steps_of(node: Node) -> Steps:
-    """Of a Binary or a Chain, with its epilogue; nothing for another node."""
-    if isinstance(node.op, ops.Binary):
-        return node.op.kind, *fused_activations(node)
-    return node.op.steps if isinstance(node.op, Chain) else ()
+def fuse_chains(graph: Graph, stored: Container[str]) -> Graph:
+    """Every one of the TERMS ends up in a Chain. A tensor that must be `stored` ends its own."""
+    readers = graph.readers()
+    members: dict[str, list[Node]] = {}  # by the name of each chain's last
+    last_of: dict[str, str | None] = {}
+    for node in reversed(graph.nodes):
+        if not isinstance(node.op, TERMS):
+            continue
+        last, *others = {last_of.get(reader.name) for reader in readers[node.name]} or {None}
+        is_private = not others and node.name not in stored and node.name not in graph.outputs
+        if not (last and is_private and _can_join(graph, node, members[last])):
+            last = node.name
+        last_of[node.name] = last
+        members.setdefault(last, []).insert(0, node)
+    kept = (node for node in graph.nodes if node.name in members or node.name not in last_of)
+    return graph.with_nodes(_chain(members[node.name]) if node.name in members else node for node in kept)
 
 
-def fuse_chains(graph: Graph, stored: Mapping[str, ops.Grid]) -> Graph:
-    """A tensor that is `stored` on a grid is rounded there, so it ends a chain."""
+def _can_join(graph: Graph, node: Node, later: list[Node]) -> bool:
+    """What is broadcast stays apart, or it would be computed many times over."""
+    sizes = {math.prod(graph.shape(each.name)) for each in (node, later[-1])}
+    return len(sizes) == 1 and len(later) < MOST_TERMS and len(_operands([node, *later])) <= MOST_OPERANDS
 
-    def fuse(producer: Node, node: Node) -> Node | None:
-        before, after = steps_of(producer), steps_of(node)
-        if not (before and after) or producer.name in stored or len(producer.inputs) == MOST_OPERANDS:
-            return None
-        leads = node.inputs[0] == producer.name or after[0] in _COMMUTATIVE
-        if not leads or graph.shape(producer.name) != graph.shape(node.name):
-            return None
-        (other,) = (name for name in node.inputs if name != producer.name)
-        return replace(
-            producer, op=Chain((*before, *after)), inputs=(*producer.inputs, other), epilogue=Epilogue()
-        )
 
-    return merge_pairs(graph, fuse)
+def _operands(nodes: Sequence[Node]) -> tuple[str, ...]:
+    inner = {node.name for node in nodes}
+    return tuple(dict.fromkeys(name for node in nodes for name in node.inputs if name not in inner))
+
+
+def _chain(nodes: Sequence[Node]) -> Node:
+    inputs, terms = _operands(nodes), []
+    numbers = {name: number for number, name in enumerate(inputs)}
+    for node in nodes:
+        operands = tuple(numbers[name] for name in node.inputs)
+        for op in (node.op, *fused_activations(node)):
+            terms.append(Term(op, operands))
+            operands = (len(inputs) + len(terms) - 1,)
+        numbers[node.name] = operands[0]
+    sources = tuple(dict.fromkeys(source for node in nodes for source in node.sources))
+    return Node(nodes[-1].name, Chain(tuple(terms)), inputs, sources=sources)

@@ -1,4 +1,4 @@
-"""How values lie in memory: as floats of 32 or 16 bits, or as the codes of a grid."""
+"""How values lie in memory: as floats of 32 or 16 bits, integers, truth values, or the codes of a grid."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -43,6 +43,11 @@ class Element:
     def is_integer(self) -> bool:
         return "int" in self.name
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether it is an integer or a truth value that stands for itself."""
+        return self.grid is None and "float" not in self.name
+
     def words(self, count: int) -> int:
         """Memory is handed out in 4-byte words."""
         return ceil_div(count * self.size, 4)
@@ -66,4 +71,4 @@ class Element:
 
 
 FLOAT32, FLOAT16, BFLOAT16 = Element("float32"), Element("float16"), Element("bfloat16")
-INT8, INT32 = Element("int8"), Element("int32")
+INT8, INT32, INT64 = Element("int8"), Element("int32"), Element("int64")

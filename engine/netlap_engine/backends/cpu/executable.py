@@ -1,20 +1,21 @@
 """Launches bound to machine code and memory: the table that the scheduler walks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
+from netlap_engine.backends.cpu.binding import Binding
 from netlap_engine.backends.cpu.compiler import Library
 from netlap_engine.backends.cpu.kernels.base import LINE
 from netlap_engine.backends.cpu.lowering.plan import Launch
 from netlap_engine.backends.cpu.machine import Machine
 from netlap_engine.backends.cpu.memory import Memory
 from netlap_engine.backends.cpu.threads.scheduler import MAX_LAUNCHES, MAX_TASKS
-from netlap_engine.backends.cpu.views import Buffer, External, Packed
+from netlap_engine.backends.cpu.views import Buffer, External, Faults, Packed
 from netlap_engine.errors import UnsupportedError
+from netlap_engine.graph import Graph
 from netlap_engine.passes.memory import Lifetime, plan_arena
 from netlap_engine.rounding import round_up
-from netlap_engine.weights import Array
 
 
 class Needs:
@@ -27,7 +28,7 @@ class Needs:
             for buffer in (view.buffer for view in launch.arguments if view is not None):
                 if isinstance(buffer, Packed):
                     self.constants.append(buffer)
-                elif not isinstance(buffer, External):
+                elif not isinstance(buffer, External | Faults):
                     first = self.lifetimes[buffer].first if buffer in self.lifetimes else index
                     self.lifetimes[buffer] = Lifetime(4 * buffer.size, first, index)
         self.scratch = round_up(max(launch.kernel.scratch for launch in launches), 2 * LINE)
@@ -39,7 +40,9 @@ class Needs:
 
 
 class Executable:
-    def __init__(self, launches: Sequence[Launch], needs: Needs, machine: Machine, memory: Memory) -> None:
+    def __init__(
+        self, graph: Graph, launches: Sequence[Launch], needs: Needs, machine: Machine, memory: Memory
+    ) -> None:
         if len(launches) > MAX_LAUNCHES or any(launch.kernel.tasks > MAX_TASKS for launch in launches):
             raise UnsupportedError(
                 "the network has more layers, or a larger one, than the scheduler can count"
@@ -55,11 +58,9 @@ class Executable:
 
         views = [view for launch in launches for view in launch.arguments]
         self._pointers = np.zeros(len(views), np.int64)
-        self._externals: list[tuple[int, External, int]] = []
+        self.binding = Binding(graph, views, self._pointers, memory)
         for slot, view in enumerate(views):
-            if view is not None and isinstance(view.buffer, External):
-                self._externals.append((slot, view.buffer, 4 * view.offset))
-            elif view is not None:
+            if view is not None and view.buffer in self._arrays:
                 self._pointers[slot] = self._arrays[view.buffer].ctypes.data + view.element.size * view.offset
 
         rows, arguments = [], self._pointers.ctypes.data
@@ -68,8 +69,3 @@ class Executable:
             arguments += 8 * len(launch.arguments)
         self._table = np.array(rows, np.int64)
         self.table = self._table.ctypes.data
-
-    def bind(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
-        """Point the kernels at the caller's arrays, which must outlive the run."""
-        for slot, buffer, offset in self._externals:
-            self._pointers[slot] = (outputs if buffer.is_output else inputs)[buffer.name].ctypes.data + offset

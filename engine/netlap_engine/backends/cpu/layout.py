@@ -67,6 +67,8 @@ class Layout:
                 return self.views[node.inputs[0]].sliced(node.op.ranges)
             case ops.Transpose():
                 return self.views[node.inputs[0]].transposed(node.op.order)
+            case ops.Broadcast():
+                return self.views[node.inputs[0]].broadcast(node.op.shape)
             case ops.Reshape():
                 return self.views[node.inputs[0]].reshaped(node.op.shape)
         return None
@@ -85,6 +87,8 @@ class Layout:
         return View.fresh(shape, order, element=element)
 
     def _element(self, node: Node) -> Element:
+        if (dtype := self._graph.dtype(node.name)) != "float32":
+            return Element(dtype)
         if node.name in self._grids:
             return Element("int8" if self._operand.name == "int8" else "uint8", self._grids[node.name])
         if isinstance(node.op, ops.Reshape):
@@ -129,5 +133,5 @@ def _fits_inside(own_order: tuple[int, ...], order: tuple[int, ...], whole: View
 
 
 def external(graph: Graph, name: str, is_output: bool) -> View:
-    shape = graph.shape(name)
-    return View.contiguous(External(math.prod(shape), name, is_output), shape)
+    shape, element = graph.shape(name), Element(graph.dtype(name))
+    return View.contiguous(External(element.words(math.prod(shape)), name, is_output), shape, element)

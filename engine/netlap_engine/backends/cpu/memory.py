@@ -10,9 +10,10 @@ import numpy as np
 
 from netlap_engine.backends.cpu.kernels.base import LINE
 from netlap_engine.backends.cpu.views import Buffer, Packed
+from netlap_engine.graph import Tensor
 from netlap_engine.passes.memory import Lifetime, plan_arena
 from netlap_engine.rounding import round_up
-from netlap_engine.weights import Array, Shape
+from netlap_engine.weights import Array
 
 HUGE_PAGE = 2 << 20
 CHUNK_ELEMENTS = 4 << 20  # small constants share 16 MiB mappings, so that they too get huge pages
@@ -45,14 +46,16 @@ def already_packed(constants: Iterable[Packed]) -> int:
 class Memory:
     """Hands out the arrays of one program. Tests put guards around them by overriding its methods."""
 
+    copies_up_to = 16 << 10  # bytes; copying so few takes less time than asking NumPy for an address
+
     def __init__(self) -> None:
         self._free = np.empty(0, np.float32)
 
     def block(self, elements: int) -> Array:
         return allocate(elements)
 
-    def output(self, shape: Shape) -> Array:
-        return np.empty(shape, np.float32)
+    def output(self, tensor: Tensor) -> Array:
+        return np.empty(tensor.shape, tensor.dtype)
 
     def arena(self, lifetimes: Mapping[Buffer, Lifetime]) -> dict[Buffer, Array]:
         offsets, size = plan_arena(lifetimes, 4 * LINE)

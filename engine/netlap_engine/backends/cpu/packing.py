@@ -34,13 +34,13 @@ def zeros(size: int, element: Element = FLOAT32) -> View:
     return _packed(1 << (size + LINE).bit_length(), ("zeros", element.zero), fill, element)
 
 
-def table(words: NDArray[np.int32] | Array) -> View:
-    """32-bit words, bit for bit."""
+def table(values: Memory) -> View:
+    """In 32-bit words, bit for bit."""
 
     def fill(memory: Array) -> None:
-        memory.view(words.dtype)[:] = words.ravel()
+        memory.view(values.dtype)[: values.size] = values.ravel()
 
-    return _packed(words.size, ("table", words.tobytes()), fill)
+    return _packed(ceil_div(values.nbytes, 4), ("table", values.tobytes()), fill)
 
 
 def vector(weight: Weight | None, size: int) -> View:
@@ -71,8 +71,9 @@ def as_stored(weight: Weight, shape: Shape, as_image: bool) -> View:
     def fill(memory: Array) -> None:
         memory[:] = weight.load().reshape(shape).transpose(order).ravel()
 
-    buffer = _packed(weight.size, ("constant", weight.key, shape, order), fill).buffer
-    return View(buffer, shape, View.fresh(shape, order, padded=False).strides)
+    element = Element(weight.dtype)
+    buffer = _packed(weight.size, ("constant", weight.key, shape, order), fill, element).buffer
+    return View(buffer, shape, View.fresh(shape, order, padded=False).strides, 0, element)
 
 
 def _padded(values: Memory, axis: int, size: int) -> Memory:

@@ -1,5 +1,6 @@
 """A graph compiled for this machine's CPU."""
 
+import itertools
 import time
 from collections.abc import Mapping
 
@@ -11,9 +12,10 @@ from netlap_engine.backends.cpu import isa
 from netlap_engine.backends.cpu.budget import lower_within_memory
 from netlap_engine.backends.cpu.executable import Executable
 from netlap_engine.backends.cpu.kernels.arithmetic import arithmetic_for
+from netlap_engine.backends.cpu.lowering.integer_products import multiplies_codes
 from netlap_engine.backends.cpu.machine import Machine
 from netlap_engine.backends.cpu.memory import Memory
-from netlap_engine.backends.cpu.threads.pool import MAX_THREADS, Pool
+from netlap_engine.backends.cpu.threads.pool import MAX_THREADS, Job, Pool
 from netlap_engine.errors import UnsupportedError, UsageError
 from netlap_engine.graph import Graph
 from netlap_engine.topology import Topology, read_topology
@@ -25,19 +27,22 @@ class CpuProgram(Program):
         topology = options.common.get("topology") or options.common.setdefault("topology", read_topology())
         threads, cpus = _threads_and_cpus(options, topology)
         cores = {topology.cpu(index).core_type for index in cpus or topology.allowed}
-        arithmetic = arithmetic_for(isa.choose(options.precision, cores), options.precision)
+        needs_int8 = options.precision == "fp32" and multiplies_codes(graph)
+        arithmetic = arithmetic_for(
+            isa.choose("int8" if needs_int8 else options.precision, cores), options.precision
+        )
         machine = Machine(arithmetic, topology.caches(cpus), threads)
         lowered, needs, machine = lower_within_memory(graph, machine)
-        self._memory = memory or Memory()
-        self._executable = Executable(lowered.launches, needs, machine, self._memory)
-        self._step_ends = lowered.step_ends
-        self._output_shapes = {name: graph.shape(name) for name in graph.outputs}
+        self._executable = Executable(graph, lowered.launches, needs, machine, memory or Memory())
+        self._binding = self._executable.binding
         self.steps = lowered.steps
         self.packed = self._executable.packed
         room = min(len(set(cpus or topology.allowed)), topology.quota or threads)
         if "pool" not in options.common:
             options.common["pool"] = Pool(machine.isa, threads, cpus, crowded=threads > room)
         self._pool: Pool = options.common["pool"]
+        self._each_step = [self._job(*span) for span in itertools.pairwise((0, *lowered.step_ends))]
+        self._all_steps = self._job(0, len(lowered.launches))
         details: dict[str, str | int] = {
             "isa": machine.isa.name,
             "arithmetic": f"{arithmetic.precision}-amx" if arithmetic.has_amx else arithmetic.name,
@@ -55,32 +60,26 @@ class CpuProgram(Program):
         self.settings = Settings("cpu", options.precision, description, threads, cpus, details=details)
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        outputs = self._bind(inputs)
-        self._execute(0, self._step_ends[-1])
-        return outputs
+        outputs = self._binding.begin(inputs)
+        self._pool.run(self._all_steps)
+        return self._binding.end(outputs)
 
     def profile(self, inputs: Mapping[str, Array]) -> Timing:
-        """One native call for each step, which adds a microsecond or two to each."""
+        """One native call for each step, which adds up to a microsecond to each."""
         start = time.perf_counter()
-        outputs = self._bind(inputs)
-        marks, first = [time.perf_counter()], 0
-        for stop in self._step_ends:
-            self._execute(first, stop)
+        outputs = self._binding.begin(inputs)
+        marks = [time.perf_counter()]
+        for job in self._each_step:
+            self._pool.run(job)
             marks.append(time.perf_counter())
-            first = stop
-        del outputs  # kept until here, since the kernels write to them
+        self._binding.end(outputs)
         return Timing(1e3 * (time.perf_counter() - start), tuple((1e3 * np.diff(marks)).tolist()))
 
     def close(self) -> None:
         self._pool.close()
 
-    def _bind(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        outputs = {name: self._memory.output(shape) for name, shape in self._output_shapes.items()}
-        self._executable.bind(inputs, outputs)
-        return outputs
-
-    def _execute(self, first: int, stop: int) -> None:
-        self._pool.run(self._executable.table, first, stop, *self._executable.scratch)
+    def _job(self, first: int, stop: int) -> Job:
+        return self._pool.job(self._executable.table, first, stop, *self._executable.scratch)
 
 
 def _threads_and_cpus(options: BuildOptions, topology: Topology) -> tuple[int, tuple[int, ...] | None]:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
-from netlap_engine.backends.cpu.elements import FLOAT32, Element
+from netlap_engine.backends.cpu.elements import FLOAT32, INT64, Element
 from netlap_engine.backends.cpu.kernels.base import Image, pitch_for
 from netlap_engine.ops import Grid
 from netlap_engine.weights import Array, Shape
@@ -35,6 +35,16 @@ class Packed(Buffer):
     fill: Callable[[Array], None]
 
 
+@dataclass(eq=False)
+class Faults(Buffer):
+    """64-bit words in which a kernel leaves a value that is out of range. Zero never is.
+
+    Each has a function that makes the error out of that value.
+    """
+
+    errors: Sequence[Callable[[int], Exception]]
+
+
 @dataclass(frozen=True)
 class View:
     buffer: Buffer
@@ -44,8 +54,13 @@ class View:
     element: Element = FLOAT32
 
     @classmethod
-    def contiguous(cls, buffer: Buffer, shape: Shape) -> View:
-        return cls(buffer, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+    def contiguous(cls, buffer: Buffer, shape: Shape, element: Element = FLOAT32) -> View:
+        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return cls(buffer, shape, strides, 0, element)
+
+    @classmethod
+    def of_faults(cls, *errors: Callable[[int], Exception]) -> View:
+        return cls.contiguous(Faults(INT64.words(len(errors)), errors), (len(errors),), INT64)
 
     @classmethod
     def fresh(
@@ -81,6 +96,10 @@ class View:
             channel if channels > 1 else 1,
         )
 
+    @property
+    def is_in_arena(self) -> bool:
+        return type(self.buffer) is Buffer
+
     def on(self, grid: Grid) -> View:
         """The same codes, standing for other values."""
         return replace(self, element=replace(self.element, grid=grid))
@@ -92,7 +111,7 @@ class View:
 
     def reserve(self, reach: int) -> None:
         """Make the buffer long enough for a kernel that reads `reach` elements, some beyond the view."""
-        assert type(self.buffer) is Buffer
+        assert self.is_in_arena
         self.buffer.size = max(self.buffer.size, self.element.words(self.offset + reach))
 
     def sliced(self, ranges: Sequence[range]) -> View:

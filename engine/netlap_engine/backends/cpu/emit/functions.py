@@ -1,11 +1,11 @@
 """Vector arithmetic beyond the instruction set: exp and its relatives, and every activation."""
 
+import functools
 import math
-import operator
 from collections.abc import Callable, Iterator, Sequence
 
 from netlap_engine.backends.cpu.emit.conversions import multiplier
-from netlap_engine.backends.cpu.emit.values import I16, Bits, Vec
+from netlap_engine.backends.cpu.emit.values import F32, I16, I32, Bits, Vec
 from netlap_engine.ops import Activation, Grid, Quantize
 
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
@@ -17,27 +17,20 @@ _ROUGH_EXP2 = (0.99992807, 0.69326099, 0.24261112, 0.055171667)
 _ERF_ABOVE = (1.12837915, 0.190594713, 0.0527694281, 0.00377259202, 0.000284844622, 2.04602203e-06)
 _ERF_BELOW = (1.0, 0.502242897, 0.11418312, 0.0149832818, 0.0011638682, 3.80477759e-05)
 
-BINARY: dict[str, Callable[[Vec, Vec], Vec]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "div": operator.truediv,
-    "max": Vec.max,
-    "min": Vec.min,
-}
+
+def in_lockstep(function: Callable[[Vec], Vec], values: Sequence[Vec]) -> Iterator[Vec]:
+    """`function` of each, a few at a time as if they were one."""
+    code, lanes = values[0].code, values[0].code.lanes
+    for offset, _, count in code.runs(len(values) * lanes):
+        joined = Bits.joined([value.to_bits() for value in values[offset // lanes :][:count]])
+        with code.widened(count):
+            result = function(joined.to_vec())
+        yield from (result.shuffle(range(i * lanes, (i + 1) * lanes)) for i in range(count))
 
 
-def across_lanes(x: Vec, combine: Callable[[Vec, Vec], Vec]) -> Vec:
-    """All lanes combined, in every lane."""
-    distance = x.code.lanes
-    while distance := distance // 2:
-        x = combine(x, x.shuffle([lane ^ distance for lane in range(x.code.lanes)]))
-    return x
-
-
-def _polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
+def polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
     """Lowest power first."""
-    result = x.code.vec(coefficients[-1])
+    result = Vec.of(x.code, coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         result = result.fma(x, coefficient)
     return result
@@ -69,30 +62,40 @@ def _exp_parts(x: Vec, bias: int = 0) -> tuple[Vec, Vec]:
 def exp(x: Vec) -> Vec:
     """Results below 1.7e-38 are zero. Half the power of two is taken, since 2^128 is no float32."""
     half_power, r = _exp_parts(x.clamp(-87.5, 89.0), bias=-1)
-    return half_power * _polynomial(r, [2 * term for term in _EXP])
+    return half_power * polynomial(r, [2 * term for term in _EXP])
+
+
+def _exp2_parts(t: Vec) -> tuple[Vec, Vec]:
+    """(2^f, 2^n) where t = n + f lies in -127..128, at whose ends the second is zero and infinite.
+
+    A least-squares polynomial gives the first within 2e-7 for |f| <= 1/2; the rough one, within 8e-5.
+    """
+    rounded = t + (_ROUNDER + 127)
+    fraction = polynomial(t - (rounded - (_ROUNDER + 127)), _ROUGH_EXP2 if t.code.may_estimate else _EXP2)
+    return fraction, rounded.on_bits(("shl", 23))
+
+
+def exp_of_negative(x: Vec) -> Vec:
+    """Less work than `exp`, for an error that grows to 5e-6 as the result vanishes."""
+    fraction, power = _exp2_parts((x * (1 / math.log(2))).at_least(-127.0))
+    return fraction * power
 
 
 def _one_plus_exp(x: Vec, factor: float) -> Vec:
-    """1 + e^(factor x), for the denominators of sigmoid and its relatives: half the work of `exp`.
-
-    With factor x = (n + f) ln 2, a least-squares polynomial gives 2^f within 2e-7 for |f| <= 1/2;
-    the rough one, within 8e-5. It reaches infinity, so that even the largest float over it is zero.
-    """
-    t = (x * (factor / math.log(2))).clamp(-126.0, 128.0)
-    rounded = t + (_ROUNDER + 127)
-    fraction = _polynomial(t - (rounded - (_ROUNDER + 127)), _ROUGH_EXP2 if x.code.may_estimate else _EXP2)
-    return fraction.fma(rounded.on_bits(("shl", 23)), 1)
+    """1 + e^(factor x), for the denominators of sigmoid and its relatives."""
+    fraction, power = _exp2_parts((x * (factor / math.log(2))).clamp(-127.0, 128.0))
+    return fraction.fma(power, 1)
 
 
 def _expm1(x: Vec) -> Vec:
     """For what levels off, or is not used, above 20."""
     power, r = _exp_parts(x.clamp(-40.0, 40.0))
-    return power.fma(_polynomial(r, _EXP[1:]) * r, power - 1)
+    return power.fma(polynomial(r, _EXP[1:]) * r, power - 1)
 
 
 def _twice_atanh(z: Vec, terms: int) -> Vec:
     """ln((1 + z) / (1 - z))"""
-    return z * _polynomial(z * z, [2 / (2 * term + 1) for term in range(terms)])
+    return z * polynomial(z * z, [2 / (2 * term + 1) for term in range(terms)])
 
 
 def _log(x: Vec) -> Vec:
@@ -114,7 +117,7 @@ def _erf(x: Vec) -> Vec:
     """A minimax quotient of polynomials, with a relative error of 3e-7. It passes 1 just beyond 4."""
     x = x.clamp(-4.2, 4.2)
     square = x * x
-    return (x * _polynomial(square, _ERF_ABOVE) / _polynomial(square, _ERF_BELOW)).clamp(-1, 1)
+    return (x * polynomial(square, _ERF_ABOVE) / polynomial(square, _ERF_BELOW)).clamp(-1, 1)
 
 
 def _tanh(x: Vec) -> Vec:
@@ -142,6 +145,25 @@ def pow_(x: Vec, y: Vec) -> Vec:
     return ((x < 0) & (x > -math.inf) & ~is_whole).pick(math.nan, signed)
 
 
+def from_c(name: str, *operands: Vec) -> Vec:
+    """The C library's function, lane by lane: for what is rare in networks, and hard to get exact."""
+    code, result = operands[0].code, operands[0].ir
+    for lane in map(I32, range(code.lanes)):
+        scalars = (code.builder.extract_element(operand.ir, lane) for operand in operands)
+        result = code.builder.insert_element(result, code.call_c(f"{name}f", F32, *scalars), lane)
+    return Vec(code, result)
+
+
+def _in_c(name: str) -> Callable[[Vec, float, float], Vec]:
+    return lambda x, a, b: from_c(name, x)
+
+
+def mod(x: Vec, y: Vec) -> Vec:
+    """With the divisor's sign."""
+    rest = from_c("fmod", x, y)
+    return (((rest < 0) & (y > 0)) | ((rest > 0) & (y < 0))).pick(rest + y, rest).with_sign_of(y)
+
+
 def _power(x: Vec, exponent: float) -> Vec:
     if exponent == -0.75 and x.code.may_estimate:
         root = _estimate(x, "rsqrt")
@@ -153,9 +175,9 @@ def _power(x: Vec, exponent: float) -> Vec:
     if exponent == 0.75:  # local response normalisation's
         return x.sqrt() * x.sqrt().sqrt()
     if exponent % 1:
-        return pow_(x, x.code.vec(exponent))
+        return pow_(x, Vec.of(x.code, exponent))
     if exponent <= 1:
-        return x if exponent else x.code.vec(1)
+        return x if exponent else Vec.of(x.code, 1)
     half = _power(x, exponent // 2)
     return half * half * x if exponent % 2 else half * half
 
@@ -191,15 +213,26 @@ ACTIVATIONS: dict[str, Callable[[Vec, float, float], Vec]] = {
     "log": lambda x, a, b: _log(x),
     "sqrt": lambda x, a, b: x.sqrt(),
     "power": lambda x, a, b: _power(x, a),
+    "round": lambda x, a, b: x.rounded(),
+    "floor": lambda x, a, b: x.floor(),
+    "ceil": lambda x, a, b: -(-x).floor(),
+    "trunc": lambda x, a, b: abs(x).floor().with_sign_of(x),
+    "sign": lambda x, a, b: (x > 0).pick(1, (x < 0).pick(-1, x)),
+    **{name: _in_c(name) for name in ("expm1", "log1p", "sin", "cos", "tan", "sinh", "cosh")},
+    **{name: _in_c(name) for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh")},
 }
 
 # A few instructions each. The others are long chains, which would leave the CPU idle one at a time.
-CHEAP = frozenset({"affine", "relu", "leaky", "clip", "ramp", "abs", "hard_sigmoid", "hard_swish"})
+CHEAP = frozenset({"affine", "relu", "leaky", "clip", "ramp", "abs", "hard_sigmoid", "hard_swish", "round"})
 
 
 def _on_grid(x: Vec, grid: Grid) -> Vec:
     steps = (x * multiplier(grid)).clamp(grid.low - grid.zero, grid.high - grid.zero)
     return (steps + _ROUNDER - _ROUNDER) * (1 / grid.scale)
+
+
+def activation_of(activation: Activation, x: Vec) -> Vec:
+    return ACTIVATIONS[activation.kind](x, activation.alpha, activation.beta)
 
 
 def activate(activation: Activation | Quantize | None, values: Sequence[Vec]) -> Iterator[Vec]:
@@ -210,14 +243,6 @@ def activate(activation: Activation | Quantize | None, values: Sequence[Vec]) ->
     if isinstance(activation, Quantize):
         yield from (_on_grid(value, activation.grid) for value in values)
         return
-
-    def function(x: Vec) -> Vec:
-        return ACTIVATIONS[activation.kind](x, activation.alpha, activation.beta)
-
-    if activation.kind in CHEAP:
-        yield from map(function, values)
-        return
-    while values:
-        count = 4 if len(values) >= 4 else min(len(values), 2)
-        yield from values[0].code.in_lockstep(function, values[:count])
-        values = values[count:]
+    function = functools.partial(activation_of, activation)
+    is_cheap = activation.kind in CHEAP
+    yield from map(function, values) if is_cheap else in_lockstep(function, values)

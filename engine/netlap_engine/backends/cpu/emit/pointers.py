@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from llvmlite import ir
 
-from netlap_engine.backends.cpu.elements import FLOAT32, Element
+from netlap_engine.backends.cpu.elements import FLOAT32, INT32, Element
+from netlap_engine.backends.cpu.emit.code import Code
 from netlap_engine.backends.cpu.emit.conversions import AT_ONCE, decode, encode, type_of
 from netlap_engine.backends.cpu.emit.values import I8, I32, I64, Bits, Flag, Index, Int, Value, Vec
-
-if TYPE_CHECKING:
-    from netlap_engine.backends.cpu.emit.code import Code
 
 
 class Pointer(Value):
@@ -22,9 +20,15 @@ class Pointer(Value):
     A load or store of `width` lanes touches exactly those elements, so tails need no padding.
     """
 
+    code: Code
+
     def __init__(self, code: Code, value: Any, element: Element = FLOAT32) -> None:
         super().__init__(code, value)
         self.element = element
+
+    @classmethod
+    def on_stack(cls, code: Code, elements: int) -> Pointer:
+        return cls(code, code.stack(FLOAT32.size * elements))
 
     def to(self, element: Element) -> Pointer:
         return Pointer(self.code, self.ir, element)
@@ -38,17 +42,22 @@ class Pointer(Value):
         return Pointer(self.code, moved, self.element)
 
     def if_else(self, condition: Flag, otherwise: Pointer) -> Pointer:
-        return Pointer(self.code, self.code.builder.select(condition.ir, self.ir, otherwise.ir), self.element)
+        return condition.choose(self, otherwise)
 
     def load_bits(self, count: int, stride: int = 1) -> Bits:
-        builder, size, scalar = self.code.builder, self.element.size, type_of(self.element)
         if stride == 1:
-            return Bits(self.code, builder.load(self.ir, align=size, typ=ir.VectorType(scalar, count)))
-        vector = ir.Constant(ir.VectorType(scalar, count), ir.Undefined)
-        for lane in range(count if stride else 1):
-            value = builder.load((self + lane * stride).ir, align=size, typ=scalar)
+            return self.load_units(count, type_of(self.element))
+        if stride == 0:
+            return self._lane_by_lane([self]).shuffle([0] * count)
+        return self._lane_by_lane([self + lane * stride for lane in range(count)])
+
+    def _lane_by_lane(self, places: list[Pointer]) -> Bits:
+        builder, scalar = self.code.builder, type_of(self.element)
+        vector = ir.Constant(ir.VectorType(scalar, len(places)), ir.Undefined)
+        for lane, place in enumerate(places):
+            value = builder.load(place.ir, align=self.element.size, typ=scalar)
             vector = builder.insert_element(vector, value, I32(lane))
-        return Bits(self.code, vector) if stride else Bits(self.code, vector).shuffle([0] * count)
+        return Bits(self.code, vector)
 
     def load_units(self, count: int, unit: Any) -> Bits:
         """Scalars that each hold several elements."""
@@ -72,10 +81,12 @@ class Pointer(Value):
         code = self.code
         width = code.lanes if width is None else min(width, code.lanes)
         value = decode(self.load_bits(width, stride).resized(code.lanes), self.element)
-        if width == code.lanes or not (fill or self.element.zero):
-            return value
-        lanes = [lane if lane < width else code.lanes for lane in range(code.lanes)]
-        return Vec(code, code.shuffle(value.ir, code.vec(fill).ir, lanes))
+        return value.keeping(width, fill) if fill or self.element.zero else value
+
+    def load_from(self, offsets: Pointer) -> Vec:
+        """Each lane from its own offset."""
+        places = [self + (offsets + lane).load_int() for lane in range(self.code.lanes)]
+        return decode(self._lane_by_lane(places), self.element)
 
     def broadcast(self) -> Vec:
         return self.load(stride=0)
@@ -114,9 +125,17 @@ class Pointer(Value):
                 else:
                     (target + offset).store((origin + offset).load(used, stride), used)
 
-    def load_int32(self) -> Int:
+    def load_int(self) -> Int:
         builder = self.code.builder
-        return Int(self.code, builder.sext(builder.load(self.ir, align=4, typ=I32), I64))
+        value = builder.load(self.ir, align=self.element.size, typ=type_of(self.element))
+        return Int(self.code, (builder.sext if self.element.dtype.kind == "i" else builder.zext)(value, I64))
+
+    def store_int(self, value: Int) -> None:
+        builder = self.code.builder
+        builder.store(builder.trunc(value.ir, type_of(self.element)), self.ir, align=self.element.size)
+
+    def load_int32(self) -> Int:
+        return self.to(INT32).load_int()
 
     def prefetch(self, *, write: bool = False, level: int = 1) -> None:
         """Ask for this address's cache line; any address is harmless."""

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import math
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from llvmlite import ir
 
-if TYPE_CHECKING:
-    from netlap_engine.backends.cpu.emit.code import Code
+from netlap_engine.backends.cpu.emit.emitter import Emitter
 
 I8, I16, I32, I64 = map(ir.IntType, (8, 16, 32, 64))
 F16, F32, POINTER = ir.HalfType(), ir.FloatType(), ir.PointerType()
@@ -17,15 +18,27 @@ BF16 = type("BFloatType", (ir.Type,), {"_to_string": lambda self: "bfloat"})()  
 
 Index: TypeAlias = "Int | int"
 Number: TypeAlias = "Vec | float"
+SomeValue = TypeVar("SomeValue", bound="Value")
+
+
+@functools.lru_cache(maxsize=1024)
+def _filled(lanes: int, value: float) -> Any:
+    return ir.Constant(ir.VectorType(F32, lanes), [value] * lanes)
 
 
 class Value:
-    def __init__(self, code: Code, value: Any) -> None:
+    def __init__(self, code: Emitter, value: Any) -> None:
         self.code = code
         self.ir = value
 
     def __bool__(self) -> bool:
         raise TypeError("this value is not known until the code runs; use Code.when")
+
+    def holding(self: SomeValue, value: Any) -> SomeValue:
+        """Another of the same kind."""
+        other = copy.copy(self)
+        other.ir = value
+        return other
 
 
 class Flag(Value):
@@ -40,21 +53,28 @@ class Flag(Value):
     def __invert__(self) -> Flag:
         return Flag(self.code, self.code.builder.not_(self.ir))
 
+    def choose(self, yes: SomeValue, no: SomeValue) -> SomeValue:
+        return yes.holding(self.code.builder.select(self.ir, yes.ir, no.ir))
+
     def pick_int(self, yes: Index, no: Index) -> Int:
-        return Int(self.code, self.code.builder.select(self.ir, self.code.int(yes).ir, self.code.int(no).ir))
+        return self.choose(Int.of(self.code, yes), Int.of(self.code, no))
 
     def pick(self, yes: Number, no: Number) -> Vec:
-        return Vec(self.code, self.code.builder.select(self.ir, self.code.vec(yes).ir, self.code.vec(no).ir))
+        return self.choose(Vec.of(self.code, yes), Vec.of(self.code, no))
 
 
 class Int(Value):
     """A signed 64-bit integer. Division and remainder are for values that are not negative."""
 
+    @classmethod
+    def of(cls, code: Emitter, value: Index) -> Int:
+        return value if isinstance(value, Int) else cls(code, I64(value))
+
     def _apply(self, operation: str, other: Index) -> Int:
-        return Int(self.code, getattr(self.code.builder, operation)(self.ir, self.code.int(other).ir))
+        return Int(self.code, getattr(self.code.builder, operation)(self.ir, Int.of(self.code, other).ir))
 
     def _compare(self, relation: str, other: Index) -> Flag:
-        return Flag(self.code, self.code.builder.icmp_signed(relation, self.ir, self.code.int(other).ir))
+        return Flag(self.code, self.code.builder.icmp_signed(relation, self.ir, Int.of(self.code, other).ir))
 
     def __add__(self, other: Index) -> Int:
         return self if other == 0 else self._apply("add", other)
@@ -63,7 +83,7 @@ class Int(Value):
         return self if other == 0 else self._apply("sub", other)
 
     def __rsub__(self, other: int) -> Int:
-        return self.code.int(other) - self
+        return Int.of(self.code, other) - self
 
     def __mul__(self, other: Index) -> Int:
         return self if other == 1 else self._apply("mul", other)
@@ -76,6 +96,12 @@ class Int(Value):
 
     def __or__(self, other: Index) -> Int:
         return self._apply("or_", other)
+
+    def __and__(self, other: Index) -> Int:
+        return self._apply("and_", other)
+
+    def __xor__(self, other: Index) -> Int:
+        return self._apply("xor", other)
 
     def __lt__(self, other: Index) -> Flag:
         return self._compare("<", other)
@@ -94,7 +120,7 @@ class Int(Value):
 
     def within(self, size: int) -> Flag:
         """0 <= self < size"""
-        return Flag(self.code, self.code.builder.icmp_unsigned("<", self.ir, self.code.int(size).ir))
+        return Flag(self.code, self.code.builder.icmp_unsigned("<", self.ir, Int.of(self.code, size).ir))
 
     def at_most(self, limit: Index) -> Int:
         return (self < limit).pick_int(self, limit)
@@ -111,20 +137,25 @@ class Int(Value):
         return [rest, *reversed(digits)] if sizes else []
 
     def to_vec(self) -> Vec:
-        return self.code.splat(self.code.builder.sitofp(self.ir, F32))
+        builder, zeros = self.code.builder, Vec.of(self.code, 0)
+        return zeros.holding(builder.insert_element(zeros.ir, builder.sitofp(self.ir, F32), I32(0))).lane(0)
 
 
 class Vec(Value):
     """One register of float32 lanes."""
 
-    def _apply(self, operation: str, other: Number) -> Vec:
-        return Vec(self.code, getattr(self.code.builder, operation)(self.ir, self.code.vec(other).ir))
+    @classmethod
+    def of(cls, code: Emitter, value: Number) -> Vec:
+        return value if isinstance(value, Vec) else cls(code, _filled(code.lanes, as_float32(value)))
 
-    def _compare(self, relation: str, other: Number) -> Flag:
-        return Flag(self.code, self.code.builder.fcmp_ordered(relation, self.ir, self.code.vec(other).ir))
+    def _apply(self, operation: str, other: Number) -> Vec:
+        return Vec(self.code, getattr(self.code.builder, operation)(self.ir, Vec.of(self.code, other).ir))
+
+    def compare(self, relation: str, other: Number) -> Flag:
+        return Flag(self.code, self.code.builder.fcmp_ordered(relation, self.ir, Vec.of(self.code, other).ir))
 
     def _intrinsic(self, name: str, *others: Number) -> Vec:
-        operands = [self.ir, *(self.code.vec(other).ir for other in others)]
+        operands = [self.ir, *(Vec.of(self.code, other).ir for other in others)]
         return Vec(self.code, self.code.call(f"llvm.{name}.v{self.code.lanes}f32", self.ir.type, *operands))
 
     def __add__(self, other: Number) -> Vec:
@@ -134,7 +165,7 @@ class Vec(Value):
         return self._apply("fsub", other)
 
     def __rsub__(self, other: float) -> Vec:
-        return self.code.vec(other) - self
+        return Vec.of(self.code, other) - self
 
     def __mul__(self, other: Number) -> Vec:
         return self._apply("fmul", other)
@@ -143,7 +174,7 @@ class Vec(Value):
         return self._apply("fdiv", other)
 
     def __rtruediv__(self, other: float) -> Vec:
-        return self.code.vec(other) / self
+        return Vec.of(self.code, other) / self
 
     def __neg__(self) -> Vec:
         return Vec(self.code, self.code.builder.fneg(self.ir))
@@ -152,13 +183,13 @@ class Vec(Value):
         return self._intrinsic("fabs")
 
     def __lt__(self, other: Number) -> Flag:
-        return self._compare("<", other)
+        return self.compare("<", other)
 
     def __gt__(self, other: Number) -> Flag:
-        return self._compare(">", other)
+        return self.compare(">", other)
 
     def __ge__(self, other: Number) -> Flag:
-        return self._compare(">=", other)
+        return self.compare(">=", other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -173,10 +204,10 @@ class Vec(Value):
         return self._intrinsic("copysign", other)
 
     def equals(self, other: Number) -> Flag:
-        return self._compare("==", other)
+        return self.compare("==", other)
 
     def is_nan(self) -> Flag:
-        return ~self._compare("ord", self)
+        return ~self.compare("ord", self)
 
     def at_least(self, limit: Number) -> Vec:
         """One instruction on each architecture. A NaN in `self` stays, so that no clamp hides one."""
@@ -219,6 +250,12 @@ class Vec(Value):
         """Lane i of the result is lane `lanes[i]` of this."""
         return Vec(self.code, self.code.shuffle(self.ir, self.ir, lanes))
 
+    def keeping(self, width: int, fill: float) -> Vec:
+        """With `fill` in the lanes from `width` on."""
+        code = self.code
+        lanes = [lane if lane < width else code.lanes for lane in range(code.lanes)]
+        return self if width == code.lanes else Vec(code, code.shuffle(self.ir, Vec.of(code, fill).ir, lanes))
+
     def lane(self, index: int) -> Vec:
         return self.shuffle([index] * self.code.lanes)
 
@@ -238,7 +275,7 @@ class Bits(Value):
     """A vector of any type and length: what lies in memory, and what dot-product instructions take."""
 
     @classmethod
-    def of(cls, code: Code, scalar: Any, count: int, value: int) -> Bits:
+    def of(cls, code: Emitter, scalar: Any, count: int, value: int) -> Bits:
         return cls(code, ir.Constant(ir.VectorType(scalar, count), [value] * count if value else None))
 
     @classmethod
@@ -267,6 +304,11 @@ class Bits(Value):
     @property
     def scalar(self) -> Any:
         return self.ir.type.element
+
+    def first(self) -> Int:
+        """Lane 0 of signed integers."""
+        builder = self.code.builder
+        return Int(self.code, builder.sext(builder.extract_element(self.ir, I32(0)), I64))
 
     def filled(self, value: int) -> Bits:
         return Bits.of(self.code, self.scalar, self.count, value)

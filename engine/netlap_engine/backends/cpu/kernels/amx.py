@@ -66,7 +66,7 @@ class AmxGemm(Gemm):
     def _multiply(self, code: Code, at: dict[str, Pointer], block: Block) -> None:
         """A block of sums is finished while the next is multiplied, since the two use different units."""
         self._configure(code)
-        totals = code.stack(TILE.rows * TILE.columns).to(self.arithmetic.totals)
+        totals = Pointer.on_stack(code, TILE.rows * TILE.columns).to(self.arithmetic.totals)
         for column, width in code.chunks(self.columns, TILE.columns, block.left, block.right):
             with code.loop(block.top, block.bottom + TILE.rows, TILE.rows) as row:
                 is_tall = row + SIDE < block.bottom
@@ -90,7 +90,7 @@ class AmxGemm(Gemm):
         settings[0] = 1  # the palette
         for register, (rows, length) in enumerate(shapes):
             settings[16 + 2 * register], settings[48 + register] = length, rows
-        place = code.stack(16).to(INT8)
+        place = Pointer.on_stack(code, 16).to(INT8)
         place.store_bits(Bits(code, ir.Constant(ir.VectorType(I8, 64), list(settings))))
         code.call("llvm.x86.ldtilecfg", ir.VoidType(), place.ir)
 

@@ -155,6 +155,7 @@ class Integer(Arithmetic):
     """
 
     weights: Element = INT8
+    rescales: bool = True  # otherwise the totals' own bits are stored
     totals = INT32
 
     def across(self, pointers: Sequence[Pointer], width: int) -> Bits:
@@ -165,6 +166,8 @@ class Integer(Arithmetic):
         return weights.load_bits(self.lanes * self.pack)
 
     def values(self, totals: list[Bits], width: int, at: dict[str, Pointer], channel: Index) -> list[Vec]:
+        if not self.rescales:
+            return super().values(totals, width, at, channel)
         scale, shift = at["scale"] + channel, at["shift"] + channel
         factors = [
             ((scale + offset).load(), (shift + offset).load()) for offset, _ in scale.code.vectors(width)
@@ -247,6 +250,25 @@ class Pmaddwd(Integer):
         name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[self.lanes]
         total += total.instruction(f"x86.{name}", left.viewed(I16), right)
         return total.viewed(F32).intrinsic("arithmetic.fence").viewed(I32)  # LLVM would reorder, and spill
+
+
+@dataclass(frozen=True)
+class Pmaddubsw(Integer):
+    """Four products of bytes, for weights so small that two of them cannot saturate 16 bits."""
+
+    pack = 4
+    inputs = Element("uint8")
+    instructions = 3
+    largest_weight: ClassVar[int] = 64
+
+    @property
+    def name(self) -> str:
+        return "int8-pmaddubsw"
+
+    def add_product(self, left: Bits, right: Bits, total: Bits) -> Bits:
+        name = {8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}[self.lanes]
+        pairs = right.viewed(I16).instruction(f"x86.{name}", left.viewed(I8), right)
+        return Pmaddwd(self.isa).add_product(pairs, pairs.filled(1), total)
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,9 @@
 """What every kernel has in common. Sizes and strides count the elements of the tensor they describe."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
-
-from llvmlite import ir
 
 from netlap_engine.backends.cpu.elements import BFLOAT16, FLOAT32, Element
 from netlap_engine.backends.cpu.emit.code import Code
@@ -58,21 +57,31 @@ class Kernel(ABC):
 
 @dataclass(frozen=True)
 class Typed:
-    """A kernel with the element type of each of its arguments, which is all that its code depends on."""
+    """A kernel with the element type of each of its arguments, which is all that its code depends on.
+
+    Truth values may follow the arguments. Unless each is as `wanted`, the kernel does nothing.
+    """
 
     kernel: Kernel
     elements: tuple[Element, ...]
+    wanted: tuple[bool, ...] = ()
 
     def define(self, module: Any, symbol: str, isa: InstructionSet) -> None:
         code = Code(module, symbol, [POINTER, I64, POINTER], isa)
         table, task, scratch = code.function.args
-        at = {"scratch": Pointer(code, scratch)}
-        for index, (name, element) in enumerate(zip(self.kernel.arguments, self.elements, strict=True)):
-            slot = code.builder.gep(table, [ir.Constant(I64, index)], source_etype=I64)
-            at[name] = Pointer(code, code.builder.load(slot, align=8, typ=POINTER), element)
+        slots = (code.builder.gep(table, [I64(i)], source_etype=I64) for i in range(len(self.elements)))
+        pointers = [
+            Pointer(code, code.builder.load(slot, align=8, typ=POINTER), element)
+            for slot, element in zip(slots, self.elements, strict=True)
+        ]
+        at = {"scratch": Pointer(code, scratch), **dict(zip(self.kernel.arguments, pointers, strict=False))}
         output = at["output"].element if "output" in at else FLOAT32
-        code.may_estimate = isa.lanes == 16 and (output.is_integer or output == BFLOAT16)  # both hold 8 bits
-        self.kernel.emit(code, at, Int(code, task))
+        code.may_estimate = isa.lanes == 16 and (bool(output.grid) or output == BFLOAT16)  # both hold 8 bits
+        with contextlib.ExitStack() as guarded:
+            for condition, wanted in zip(pointers[len(self.kernel.arguments) :], self.wanted, strict=True):
+                is_false = condition.load_int().equals(0)
+                guarded.enter_context(code.when(~is_false if wanted else is_false))
+            self.kernel.emit(code, at, Int(code, task))
         code.finish()
 
 

@@ -1,14 +1,15 @@
 """Kernels that make each output pixel from a few input pixels, channel by channel: pooling and resizing."""
 
+import functools
+import itertools
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from netlap_engine.backends.cpu.emit.code import Carried, Code
 from netlap_engine.backends.cpu.emit.pointers import Pointer
-from netlap_engine.backends.cpu.emit.values import Int, Vec
+from netlap_engine.backends.cpu.emit.values import Index, Int, Vec
 from netlap_engine.backends.cpu.kernels.base import Image, Kernel
 from netlap_engine.backends.cpu.kernels.depthwise import valid_taps
 from netlap_engine.ops import Pool
@@ -16,6 +17,9 @@ from netlap_engine.ops.reduction import LOWEST
 from netlap_engine.rounding import ceil_div
 
 VECTORS_AT_ONCE = 8
+MOST_UNROLLED = 9  # taps
+
+Span = tuple[Int, Int]
 
 
 @dataclass(frozen=True)
@@ -29,25 +33,36 @@ class PerPixel(Kernel):
         return ceil_div(self.output.height * self.output.width, self.per_task)
 
     def emit(self, code: Code, at: dict[str, Pointer], task: Int) -> None:
-        first, output = task * self.per_task, self.output
-        with code.loop(first, (first + self.per_task).at_most(output.height * output.width)) as pixel:
-            y, x = pixel.digits((output.height, output.width))
-            self.emit_pixel(code, at, y, x, at["output"] + output.offset(y, x))
-
-    def emit_pixel(self, code: Code, at: dict[str, Pointer], y: Int, x: Int, target: Pointer) -> None:
-        for channel, width in code.chunks(self.output.channels, VECTORS_AT_ONCE * code.lanes):
-            values = self.compute(code, at, at["source"] + channel, y, x, width)
-            (target + channel).store_each(values, code.vectors(width))
+        first, width = task * self.per_task, self.output.width
+        stop = (first + self.per_task).at_most(self.output.height * width)
+        with code.loop(first // width, (stop + (width - 1)) // width) as y:
+            self.emit_row(code, at, y, ((first - y * width).at_least(0), (stop - y * width).at_most(width)))
 
     @abstractmethod
-    def compute(
-        self, code: Code, at: dict[str, Pointer], image: Pointer, y: Int, x: Int, width: int
-    ) -> list[Vec]:
-        """The vectors of `width` channels of output pixel (y, x)."""
+    def emit_row(self, code: Code, at: dict[str, Pointer], y: Int, columns: Span) -> None: ...
 
-    def read(self, image: Pointer, y: Int, x: Int, width: int) -> list[Vec]:
-        pixel = image + self.source.offset(y, x)
-        return [(pixel + offset).load(used) for offset, used in image.code.vectors(width)]
+    def store(self, target: Pointer, compute: Callable[[Int, int], list[Vec]]) -> None:
+        """One pixel. `compute` is given a first channel and how many."""
+        code = target.code
+        for channel, width in code.chunks(self.output.channels, VECTORS_AT_ONCE * code.lanes):
+            (target + channel).store_each(compute(channel, width), code.vectors(width))
+
+
+def _read(pixel: Pointer, width: int) -> list[Vec]:
+    return [(pixel + offset).load(used) for offset, used in pixel.code.vectors(width)]
+
+
+@dataclass(frozen=True)
+class _Window:
+    """Where a window's first tap would be, and which of its rows and columns lie inside the image."""
+
+    corner: Pointer
+    rows: Span
+    columns: Span
+
+    @property
+    def taps(self) -> Int:
+        return (self.rows[1] - self.rows[0]) * (self.columns[1] - self.columns[0])
 
 
 @dataclass(frozen=True)
@@ -60,55 +75,67 @@ class Pooling(PerPixel):
     def name(self) -> str:
         return f"{self.op.kind}_pool"
 
-    def emit_pixel(self, code: Code, at: dict[str, Pointer], y: Int, x: Int, target: Pointer) -> None:
+    def emit_row(self, code: Code, at: dict[str, Pointer], y: Int, columns: Span) -> None:
+        shape, element = self.op.window, at["output"].element
+        top = y * shape.stride[0] - shape.pads[0]
+        rows = valid_taps(top, self.source.height, shape.kernel[0], shape.dilation[0])
+        with code.loop(*columns) as x:
+            left, target = x * shape.stride[1] - shape.pads[1], at["output"] + self.output.offset(y, x)
+            inside = valid_taps(left, self.source.width, shape.kernel[1], shape.dilation[1])
+            window = _Window(at["source"] + self.source.offset(top, left), rows, inside)
+            if self.op.kind == "max" and element.grid and at["source"].element == element:
+                self._largest_codes(window, target)
+            else:
+                self.store(target, functools.partial(self._pooled, window))
+
+    def _largest_codes(self, window: _Window, target: Pointer) -> None:
         """The largest of some codes is one of them, so they are compared as they are, four times as many."""
-        element = target.element
-        if not (self.op.kind == "max" and element.grid and at["source"].element == element):
-            super().emit_pixel(code, at, y, x, target)
-            return
+        code, element = target.code, target.element
+        assert element.grid
         larger, lanes = "umax" if code.isa.is_x86 else "smax", 4 * code.lanes
         for channel, width in code.chunks(self.output.channels, VECTORS_AT_ONCE * lanes):
             vectors = code.vectors(width, lanes)
             largest = [target.zeros(lanes).filled(element.stored(element.grid.low))] * len(vectors)
-            with self._taps(code, at["source"] + channel, y, x, largest) as (tap, _):
+            for tap in self._taps(window, channel, largest):
                 codes = [(tap + offset).load_bits(used).resized(lanes) for offset, used in vectors]
                 largest[:] = [new.intrinsic(larger, old) for new, old in zip(codes, largest, strict=True)]
             for bits, (offset, used) in zip(largest, vectors, strict=True):
                 (target + (channel + offset)).store_bits(bits, used)
 
-    def compute(
-        self, code: Code, at: dict[str, Pointer], image: Pointer, y: Int, x: Int, width: int
-    ) -> list[Vec]:
-        is_max = self.op.kind == "max"
+    def _pooled(self, window: _Window, channel: Int, width: int) -> list[Vec]:
+        code, is_max, shape = window.corner.code, self.op.kind == "max", self.op.window
         totals = [code.vec(-math.inf if is_max else 0)] * len(code.vectors(width))
-        with self._taps(code, image, y, x, totals) as (tap, inside):
-            values = [(tap + offset).load(used) for offset, used in code.vectors(width)]
-            totals[:] = [
-                old.max(new) if is_max else new + old for new, old in zip(values, totals, strict=True)
-            ]
+        for tap in self._taps(window, channel, totals):
+            totals[:] = map(Vec.max if is_max else Vec.__add__, totals, _read(tap, width))
         if is_max:
-            padding = (inside < self.op.window.taps).pick(LOWEST, -math.inf)
-            return [total.at_least(padding) for total in totals] if any(self.op.window.pads) else totals
-        share = (
-            code.vec(1 / self.op.window.taps) if self.op.count_padding else 1 / inside.at_least(1).to_vec()
-        )
+            padding = (window.taps < shape.taps).pick(LOWEST, -math.inf)
+            return [total.at_least(padding) for total in totals] if any(shape.pads) else totals
+        is_whole = self.op.count_padding or not any(shape.pads)
+        share = code.vec(1 / shape.taps) if is_whole else 1 / window.taps.at_least(1).to_vec()
         return [total * share for total in totals]
 
-    @contextmanager
-    def _taps(
-        self, code: Code, image: Pointer, y: Int, x: Int, carry: list[Carried]
-    ) -> Iterator[tuple[Pointer, Int]]:
-        """A loop over the taps inside the image. It gives each one's pixel, and how many there are."""
-        window = self.op.window
-        top, left = y * window.stride[0] - window.pads[0], x * window.stride[1] - window.pads[1]
-        rows = valid_taps(top, self.source.height, window.kernel[0], window.dilation[0])
-        columns = valid_taps(left, self.source.width, window.kernel[1], window.dilation[1])
-        inside = (rows[1] - rows[0]) * (columns[1] - columns[0])
-        with code.loop(*rows, 1, carry) as ky, code.loop(*columns, 1, carry) as kx:
-            yield (
-                image + self.source.offset(top + ky * window.dilation[0], left + kx * window.dilation[1]),
-                inside,
+    def _taps(self, window: _Window, channel: Int, carry: list[Carried]) -> Iterator[Pointer]:
+        """Visits the taps inside the image. Those of a small window that lies wholly inside are unrolled."""
+        code, shape = window.corner.code, self.op.window
+
+        def tap(ky: Index, kx: Index) -> Pointer:
+            return window.corner + (
+                channel + self.source.offset(ky * shape.dilation[0], kx * shape.dilation[1])
             )
+
+        def in_loops() -> Iterator[Pointer]:
+            with code.loop(*window.rows, 1, carry) as ky, code.loop(*window.columns, 1, carry) as kx:
+                yield tap(ky, kx)
+
+        unrolled = itertools.starmap(tap, itertools.product(*map(range, shape.kernel)))
+        if shape.taps > MOST_UNROLLED or not any(shape.pads):
+            yield from in_loops() if shape.taps > MOST_UNROLLED else unrolled
+            return
+        is_whole = window.taps.equals(shape.taps)
+        with code.when(is_whole, carry):
+            yield from unrolled
+        with code.when(~is_whole, carry):
+            yield from in_loops()
 
 
 @dataclass(frozen=True)
@@ -123,19 +150,27 @@ class Resizing(PerPixel):
     def name(self) -> str:
         return "resize_linear" if self.linear else "resize_nearest"
 
-    def compute(
-        self, code: Code, at: dict[str, Pointer], image: Pointer, y: Int, x: Int, width: int
-    ) -> list[Vec]:
-        rows, columns = at["rows"] + y * 3, at["columns"] + x * 3
-        if not self.linear:
-            return self.read(image, rows.load_int32(), columns.load_int32(), width)
+    def emit_row(self, code: Code, at: dict[str, Pointer], y: Int, columns: Span) -> None:
+        lines, down = self._taps(at["rows"] + y * 3, self.source.row)
+        with code.loop(*columns) as x:
+            pixels, across = self._taps(at["columns"] + x * 3, self.source.pixel)
 
-        def blend(low: list[Vec], high: list[Vec], taps: Pointer) -> list[Vec]:
-            share = (taps + 2).broadcast()
-            return [(b - a).fma(share, a) for a, b in zip(low, high, strict=True)]
+            def blended(channel: Int, width: int) -> list[Vec]:
+                rows = [at["source"] + (line + channel) for line in lines]
+                return _blend(
+                    [_blend([_read(row + pixel, width) for pixel in pixels], across) for row in rows], down
+                )
 
-        def along_row(row: Int) -> list[Vec]:
-            low, high = (self.read(image, row, (columns + side).load_int32(), width) for side in (0, 1))
-            return blend(low, high, columns)
+            self.store(at["output"] + self.output.offset(y, x), blended)
 
-        return blend(along_row(rows.load_int32()), along_row((rows + 1).load_int32()), rows)
+    def _taps(self, entry: Pointer, stride: int) -> tuple[list[Int], Vec]:
+        """The offsets of one or two neighbours, and the second's share."""
+        return [(entry + side).load_int32() * stride for side in range(1 + self.linear)], (
+            entry + 2
+        ).broadcast()
+
+
+def _blend(neighbours: list[list[Vec]], share: Vec) -> list[Vec]:
+    if len(neighbours) == 1:
+        return neighbours[0]
+    return [(high - low).fma(share, low) for low, high in zip(*neighbours, strict=True)]

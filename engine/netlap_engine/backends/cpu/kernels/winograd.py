@@ -82,7 +82,7 @@ class Patches:
         top, left = (corner * self.scheme.stride for corner in self.corner(patch))
         ys = [top + (row - self.pads[0]) for row in range(size)]
         rows = [(at["source"] + y * source.row).if_else(y.within(source.height), at["zeros"]) for y in ys]
-        half_done = code.stack(size * size * LINE)
+        half_done = Pointer.on_stack(code, size * size * LINE)
         for channel, width in code.chunks(source.channels, LINE):
             with code.loop(0, size) as column:
                 x = left + column - self.pads[1]
@@ -271,7 +271,7 @@ class Winograd(Kernel):
         patches, output, lanes = self.patches, self.output, code.lanes
         size, side, shrink = patches.size, patches.side, 2 if self.pooled else 1
         matrix = patches.scheme.transforms.output
-        half_done = code.stack(side * size * lanes)
+        half_done = Pointer.on_stack(code, side * size * lanes)
         with code.loop(0, size) as column:
             origin = products + column * self._product_pitch
             values = [(origin + row * size * self._product_pitch).load() for row in range(size)]

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from netlap_engine import ops, passes
 from netlap_engine.backends.base import Step
+from netlap_engine.backends.cpu.branches import find_guards
 from netlap_engine.backends.cpu.chains import fuse_chains
 from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
 from netlap_engine.backends.cpu.layout import Layout, external
@@ -11,6 +12,7 @@ from netlap_engine.backends.cpu.lowering import elementwise
 from netlap_engine.backends.cpu.lowering.plan import CpuPlan, Launch
 from netlap_engine.backends.cpu.lowering.registry import LOWERINGS, Lowering
 from netlap_engine.backends.cpu.machine import Machine
+from netlap_engine.backends.cpu.rescaled import fuse_rescaling
 from netlap_engine.backends.cpu.views import External, View
 from netlap_engine.errors import UnsupportedError
 from netlap_engine.graph import Graph, Node
@@ -31,9 +33,11 @@ def obstacle(graph: Graph, node: Node) -> str | None:
 
 
 def lower(graph: Graph, machine: Machine) -> Lowered:
-    graph = passes.optimise(graph)
+    graph = fuse_rescaling(passes.optimise(graph))
     grids = storage_grids(graph)
-    graph = fuse_chains(fuse_pooling(without_idle_quantizers(graph, grids), grouped=True), grids)
+    graph = fuse_pooling(without_idle_quantizers(graph, grids), grouped=True)
+    guards = find_guards(graph)
+    graph = fuse_chains(graph, {*grids, *(guard.condition for each in guards.values() for guard in each)})
     lowerings = {node.name: _lowering(graph, node) for node in graph.nodes}
     anywhere = {name for name, lowering in lowerings.items() if lowering.writes_anywhere}
     layout = Layout(graph, machine.arithmetic.inputs, grids, anywhere)
@@ -48,11 +52,13 @@ def lower(graph: Graph, machine: Machine) -> Lowered:
         return ", ".join(names)
 
     for node in graph.nodes:
+        plan.guards = guards[node.name]
         if node.name in layout.computed:
             lowerings[node.name].launch(plan, node, node.op, layout.views[node.name])
         if len(plan.launches) > ends[-1]:
             steps.append(replace(Step.of(graph, node, new_kernels()), bytes=_bytes_moved(plan, node)))
 
+    plan.guards = ()
     sources = {node.name: node.sources[-1:] for node in graph.nodes}
     for name in graph.outputs:
         view = layout.views[name]

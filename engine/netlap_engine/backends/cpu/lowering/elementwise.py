@@ -5,20 +5,20 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from netlap_engine import ops
 from netlap_engine.backends.cpu import packing
-from netlap_engine.backends.cpu.chains import Chain, fused_activations, steps_of
+from netlap_engine.backends.cpu.chains import TERMS, Chain, fused_activations
 from netlap_engine.backends.cpu.elements import Element
-from netlap_engine.backends.cpu.emit.functions import ACTIVATIONS, BINARY
 from netlap_engine.backends.cpu.kernels.base import LINE
-from netlap_engine.backends.cpu.kernels.strided import Axis, Interleave, Map
+from netlap_engine.backends.cpu.kernels.maps import Interleave, Map, Term, in_a_row
+from netlap_engine.backends.cpu.kernels.strided import Axis
 from netlap_engine.backends.cpu.lowering.plan import CpuPlan
-from netlap_engine.backends.cpu.lowering.registry import lowers
+from netlap_engine.backends.cpu.lowering.registry import any_type, lowers
 from netlap_engine.backends.cpu.machine import LEAST_TASK
 from netlap_engine.backends.cpu.views import View, channels_last
-from netlap_engine.backends.registry import all_float
-from netlap_engine.graph import Graph, Node, Op
+from netlap_engine.graph import Node, Op
 from netlap_engine.rounding import ceil_div
 
 TRANSPOSED_PIECE = 64  # cache lines that a transposing copy keeps in L1 until it has used them up
@@ -35,6 +35,12 @@ def merged_axes(views: Sequence[View], axes: Sequence[int], shape: Sequence[int]
     return merged
 
 
+def axes_in_order_of(leader: View, views: Sequence[View]) -> list[Axis]:
+    """All axes of some views of one shape, joined where that can be; at least one."""
+    merged = merged_axes([*views, leader], range(len(leader.shape)), leader.shape)
+    return [Axis(axis.size, axis.strides[:-1]) for axis in merged] or [Axis(1, (1,) * len(views))]
+
+
 def walk(plan: CpuPlan, outer: Sequence[Axis], line: Axis, piece: int, work: int = 1) -> dict[str, Any]:
     """The fields of a `Strided` kernel; `work` is how many elements it reads for each of the line's."""
     units = math.prod(axis.size for axis in outer) * ceil_div(line.size, piece)
@@ -48,15 +54,17 @@ def walk(plan: CpuPlan, outer: Sequence[Axis], line: Axis, piece: int, work: int
     }
 
 
-def apply(
-    plan: CpuPlan, output: View, operands: Sequence[View], steps: Sequence[ops.Activation | str] = ()
-) -> None:
-    is_copy = not steps and output.element == operands[0].element
+def apply(plan: CpuPlan, output: View, operands: Sequence[View], steps: Sequence[Op | str] = ()) -> None:
+    """Start from the first operand. Each step is of one operand, or a kind of Binary with the next."""
+    evaluate(plan, output, operands, in_a_row(steps, len(operands)))
+
+
+def evaluate(plan: CpuPlan, output: View, operands: Sequence[View], terms: Sequence[Term]) -> None:
+    is_copy = not terms and output.element == operands[0].element
     if is_copy:
         output, operands = output.unscaled, [operands[0].unscaled]
     views = [output, *(operand.broadcast(output.shape) for operand in operands)]
-    merged = merged_axes([*views, output], range(len(output.shape)), output.shape)
-    axes = [Axis(axis.size, axis.strides[:-1]) for axis in merged] or [Axis(1, (1,) * len(views))]
+    axes = axes_in_order_of(output, views)
     if is_copy and _interleaves(axes):
         *outer, line, ways = axes
         plan.launch(
@@ -72,7 +80,7 @@ def apply(
         fields["pieces_at"] -= 1
     else:
         fields = walk(plan, axes, line, LEAST_TASK)
-    kernel = Map(**fields, steps=tuple(steps))
+    kernel = Map(**fields, terms=tuple(terms))
     plan.launch(kernel, **dict(zip(kernel.arguments, views, strict=True)))
 
 
@@ -91,9 +99,13 @@ def _cost_per_element(line: Axis, lanes: int) -> float:
     return scattered + (ceil_div(line.size, lanes) * len(line.strides) + 8) / line.size
 
 
+def constant(values: NDArray[Any]) -> View:
+    return View.contiguous(packing.table(values).buffer, values.shape, Element(values.dtype.name))
+
+
 def rearranged(plan: CpuPlan, view: View, order: Sequence[int], element: Element | None = None) -> View:
     """A copy with its axes in `order`."""
-    key = (view, tuple(order), element or view.element)
+    key = (view, tuple(order), element or view.element, plan.guards)
     if key not in plan.rearranged:
         plan.rearranged[key] = View.fresh(view.shape, order, element=key[2])
         apply(plan, plan.rearranged[key], [view])
@@ -112,20 +124,9 @@ def as_pixels(plan: CpuPlan, view: View, evenly_spaced: bool = False, element: E
     return view if ready else rearranged(plan, view, channels_last(len(view.shape)), element)
 
 
-def _has_function(graph: Graph, node: Node) -> bool:
-    steps = (node.op,) if isinstance(node.op, ops.Activation) else steps_of(node)
-    known = (step in BINARY if isinstance(step, str) else step.kind in ACTIVATIONS for step in steps)
-    return all_float(graph, node) and all(known)
-
-
-@lowers(ops.Constant, ops.Identity, ops.Slice, ops.Transpose)
+@lowers(ops.Constant, ops.Identity, ops.Slice, ops.Transpose, ops.Broadcast, when=any_type)
 def nothing(plan: CpuPlan, node: Node, op: Op, output: View) -> None:
     """The layout has made it a view, so there is nothing to launch."""
-
-
-@lowers(ops.Activation, when=_has_function, writes_anywhere=True)
-def activation(plan: CpuPlan, node: Node, op: ops.Activation, output: View) -> None:
-    apply(plan, output, [plan.operand(node)], [op])
 
 
 @lowers(ops.Quantize)
@@ -134,9 +135,9 @@ def quantize(plan: CpuPlan, node: Node, op: ops.Quantize, output: View) -> None:
         apply(plan, output, [plan.operand(node)])
 
 
-@lowers(ops.Binary, Chain, when=_has_function, writes_anywhere=True)
-def binary(plan: CpuPlan, node: Node, op: ops.Binary | Chain, output: View) -> None:
-    apply(plan, output, [plan.views[name] for name in node.inputs], steps_of(node))
+@lowers(Chain, *TERMS, when=any_type, writes_anywhere=True)  # all of which arrive as a Chain
+def chain(plan: CpuPlan, node: Node, op: Chain, output: View) -> None:
+    evaluate(plan, output, [plan.views[name] for name in node.inputs], op.terms)
 
 
 @lowers(ops.Affine, ops.BatchNorm, writes_anywhere=True)  # which arrives as an Affine
@@ -150,12 +151,12 @@ def affine(plan: CpuPlan, node: Node, op: ops.Affine, output: View) -> None:
     apply(plan, output, [plan.operand(node), scale, bias], ["mul", "add", *fused_activations(node)])
 
 
-@lowers(ops.Reshape)
+@lowers(ops.Reshape, when=any_type)
 def reshape(plan: CpuPlan, node: Node, op: ops.Reshape, output: View) -> None:
     apply(plan, output.split(plan.operand(node).shape), [plan.operand(node)])
 
 
-@lowers(ops.Concat)
+@lowers(ops.Concat, when=any_type)
 def concat(plan: CpuPlan, node: Node, op: ops.Concat, output: View) -> None:
     start = 0
     for operand in (plan.views[name] for name in node.inputs):
@@ -165,19 +166,23 @@ def concat(plan: CpuPlan, node: Node, op: ops.Concat, output: View) -> None:
             apply(plan, part, [operand])
 
 
-@lowers(ops.Pad)
+@lowers(ops.Pad, when=any_type)
 def pad(plan: CpuPlan, node: Node, op: ops.Pad, output: View) -> None:
-    value = View(packing.table(np.array([op.value], np.float32)).buffer, (), ())
-    for axis, (before, after) in enumerate(op.pads):
+    value = np.array(op.value, output.element.dtype if output.element.is_exact else np.float32)
+    surround(plan, output, plan.operand(node), op.pads, constant(value))
+
+
+def surround(plan: CpuPlan, output: View, source: View, pads: Sequence[tuple[int, int]], value: View) -> None:
+    for axis, (before, after) in enumerate(pads):
         size = output.shape[axis]
         for margin in (range(before), range(size - after, size)):
             if margin:
                 apply(plan, output.part(axis, margin), [value])
         output = output.part(axis, range(before, size - after))
-    apply(plan, output, [plan.operand(node)])
+    apply(plan, output, [source])
 
 
-@lowers(ops.Upsample)
+@lowers(ops.Upsample, when=any_type)
 def upsample(plan: CpuPlan, node: Node, op: ops.Upsample, output: View) -> None:
     channels, height, width = plan.operand(node).shape[-3:]
     repeated = output.split((channels, height, op.factors[0], width, op.factors[1]))

@@ -1,8 +1,10 @@
 """The list of kernel launches that a graph becomes."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
-from netlap_engine.backends.cpu.elements import FLOAT32, Element
+from netlap_engine.backends.cpu.branches import Guard
+from netlap_engine.backends.cpu.elements import FLOAT32
 from netlap_engine.backends.cpu.kernels.base import Kernel, Typed
 from netlap_engine.backends.cpu.machine import Machine
 from netlap_engine.backends.cpu.views import View
@@ -13,10 +15,13 @@ from netlap_engine.graph import Node
 class Launch:
     kernel: Kernel
     arguments: tuple[View | None, ...]  # None for one that this kernel does not read
+    wanted: tuple[bool, ...] = ()  # of the conditions that follow the kernel's own arguments
 
     @property
     def typed(self) -> Typed:
-        return Typed(self.kernel, tuple(view.element if view else FLOAT32 for view in self.arguments))
+        return Typed(
+            self.kernel, tuple(view.element if view else FLOAT32 for view in self.arguments), self.wanted
+        )
 
 
 class CpuPlan:
@@ -24,11 +29,14 @@ class CpuPlan:
         self.machine = machine
         self.views = views
         self.launches: list[Launch] = []
-        self.rearranged: dict[tuple[View, tuple[int, ...], Element], View] = {}  # copies for later nodes too
+        self.rearranged: dict[Hashable, View] = {}  # copies for later nodes too
         self.twins: dict[str, View] = {}  # quantised copies that a tensor's producer writes as well
+        self.guards: tuple[Guard, ...] = ()  # of the node that is being lowered
 
     def operand(self, node: Node, index: int = 0) -> View:
         return self.views[node.inputs[index]]
 
     def launch(self, kernel: Kernel, **arguments: View | None) -> None:
-        self.launches.append(Launch(kernel, tuple(arguments[name] for name in kernel.arguments)))
+        views = [arguments[name] for name in kernel.arguments]
+        views += [self.views[guard.condition] for guard in self.guards]
+        self.launches.append(Launch(kernel, tuple(views), tuple(guard.wanted for guard in self.guards)))

@@ -56,7 +56,7 @@ def windowed_product(
     plan.launch(kernel, a=source, b=weights, **job.ends)
 
 
-def _as_rows(plan: CpuPlan, view: View, width: int) -> View:
+def as_rows(plan: CpuPlan, view: View, width: int) -> View:
     """As a matrix with `width` adjacent values in a row, taken in row-major order."""
     shape = (view.size // width, width)
     rows = view.reshaped(shape)
@@ -72,7 +72,7 @@ def linear(plan: CpuPlan, node: Node, op: ops.Linear | ops.Dense, output: View) 
     """A 1x1 convolution over the rows; or, for a dense layer on an image, one window that covers it."""
     filters, depth = node.weights["weight"].shape
     added = node.epilogue.residual
-    residual = None if added is None else _as_rows(plan, plan.views[added], filters)
+    residual = None if added is None else as_rows(plan, plan.views[added], filters)
     pitch = output.split((output.size // filters, filters)).strides[0]
     finish = Finish(pitch, residual_pitch=residual.strides[0] if residual else None)
     job = job_for(plan, node, finish, residual=residual, output=output)
@@ -81,7 +81,7 @@ def linear(plan: CpuPlan, node: Node, op: ops.Linear | ops.Dense, output: View) 
     if isinstance(op, ops.Dense) and is_image and source.image.channel == 1:
         windowed_product(plan, ops.Window((source.shape[-2], source.shape[-1])), 1, source, job, (1, 1))
     else:
-        rows = _as_rows(plan, source, depth)
+        rows = as_rows(plan, source, depth)
         pixels = rows.transposed((1, 0)).split((depth, 1, rows.shape[0]))
         windowed_product(plan, ops.Window((1, 1)), 1, pixels, job, (1, rows.shape[0]))
 

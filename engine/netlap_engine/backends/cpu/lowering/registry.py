@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from netlap_engine.backends.cpu.lowering.plan import CpuPlan
 from netlap_engine.backends.cpu.views import View
 from netlap_engine.backends.registry import Condition, Registry, all_float
-from netlap_engine.graph import Node, Op
+from netlap_engine.graph import Graph, Node, Op
 
 Launcher = Callable[[CpuPlan, Node, Any, View], None]
 Function = TypeVar("Function", bound=Launcher)
@@ -20,6 +20,10 @@ class Lowering:
 
 
 LOWERINGS = Registry[Lowering](__package__)
+
+
+def any_type(graph: Graph, node: Node) -> bool:
+    return True
 
 
 def lowers(

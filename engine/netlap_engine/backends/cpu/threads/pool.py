@@ -3,8 +3,8 @@
 import ctypes
 import os
 import threading
-from collections.abc import Callable
 from concurrent.futures import Future
+from typing import TypeAlias
 
 import numpy as np
 
@@ -21,6 +21,8 @@ MAX_THREADS = 1024
 SPINS = 8192
 SPINS_WHEN_CROWDED = 16  # with more threads than CPUs, a spinning thread keeps a working one waiting
 
+Job: TypeAlias = "ctypes.Array[ctypes.c_int64]"
+
 
 class Pool:
     """The thread that calls `run` is thread 0. If `cpus` is given, it has one CPU for each thread."""
@@ -30,10 +32,10 @@ class Pool:
     ) -> None:
         self._library = Library(isa, [Run(), Serve(), Quit()])
         self.was_cached = self._library.was_cached
-        self._run, self._serve, self._quit = (
-            self._function(self._library.addresses[function], parameters)
-            for function, parameters in ((Run(), 6), (Serve(), 2), (Quit(), 1))
-        )
+        addresses = self._library.addresses
+        self._run = ctypes.CFUNCTYPE(None)(addresses[Run()])  # declaring its parameter would slow the call
+        self._serve = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(addresses[Serve()])
+        self._quit = ctypes.CFUNCTYPE(None, ctypes.c_int64)(addresses[Quit()])
         self._process = os.getpid()
         self._sleeper = Sleeper()
         words = np.zeros(STATE["queues"] + (threads + 1) * WORDS_APART, np.int64)
@@ -51,18 +53,22 @@ class Pool:
             self.close()
             raise
 
-    def run(self, table: int, first: int, stop: int, scratch: int, scratch_bytes: int) -> None:
-        """Run launches first..stop of a table. The caller visits its CPU and gets its own mask back."""
+    def job(self, table: int, first: int, stop: int, scratch: int, scratch_bytes: int) -> Job:
+        """To run launches first..stop of a table."""
+        return (ctypes.c_int64 * 6)(self._address, first, table, stop, scratch, scratch_bytes)
+
+    def run(self, job: Job) -> None:
+        """The caller visits its CPU and gets its own mask back."""
         if self._workers and os.getpid() != self._process:
             raise UsageError(
                 "a runner's threads do not survive fork; compile the network again in this process"
             )
         if self._home is None or (before := affinity.current()) == self._home:
-            self._run(self._address, table, first, stop, scratch, scratch_bytes)
+            self._run(job)
             return
         affinity.pin(self._home)
         try:
-            self._run(self._address, table, first, stop, scratch, scratch_bytes)
+            self._run(job)
         finally:
             affinity.pin(before)
 
@@ -91,7 +97,3 @@ class Pool:
         worker.start()
         self._workers.append(worker)
         ready.result()
-
-    @staticmethod
-    def _function(address: int, parameters: int) -> Callable[..., None]:
-        return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * parameters)(address)

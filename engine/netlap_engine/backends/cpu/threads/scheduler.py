@@ -18,7 +18,9 @@ from typing import Any
 
 from llvmlite import ir
 
+from netlap_engine.backends.cpu.elements import INT32, INT64
 from netlap_engine.backends.cpu.emit.code import Code
+from netlap_engine.backends.cpu.emit.pointers import Pointer
 from netlap_engine.backends.cpu.emit.values import I32, I64, POINTER, Flag, Index, Int
 from netlap_engine.backends.cpu.isa import InstructionSet
 
@@ -45,18 +47,27 @@ MAX_LAUNCHES = 1 << 21
 
 @dataclass(frozen=True)
 class Run:
-    """run(state, table, first, stop, scratch, scratch_bytes): the caller works as thread 0 until the end."""
+    """run(job): the caller works as thread 0 until the end.
+
+    A job is the words (state, first, table, stop, scratch, scratch_bytes).
+    """
 
     def define(self, module: Any, symbol: str, isa: InstructionSet) -> None:
-        pool = _Pool(Code(module, symbol, [I64] * 6, isa))
-        table, first, stop, scratch, scratch_bytes = pool.parameters
-        for name, value in zip(_OF_THE_RUN, (table, stop, scratch, scratch_bytes), strict=False):
+        code = Code(module, symbol, [POINTER], isa)
+        job = Pointer(code, code.function.args[0], INT64)
+        state, first, *of_the_run = ((job + index).load_int() for index in range(6))
+        pool = _Pool(code, state)
+        for name, value in zip(_OF_THE_RUN, of_the_run, strict=False):
             pool.write(name, value)
-        pool.write("finished", 0)
+        is_alone = pool.read("threads").equals(1)
         with pool.flushing_denormals():
-            pool.open(first)
-            pool.work(pool.code.int(0), until="finished")
-        pool.code.finish()
+            with code.when(is_alone):
+                pool.work_alone(first)
+            with code.when(~is_alone):
+                pool.write("finished", 0)
+                pool.open(first)
+                pool.work(code.int(0), until="finished")
+        code.finish()
 
 
 @dataclass(frozen=True)
@@ -64,10 +75,12 @@ class Serve:
     """serve(state, thread): a worker's whole life."""
 
     def define(self, module: Any, symbol: str, isa: InstructionSet) -> None:
-        pool = _Pool(Code(module, symbol, [I64] * 2, isa))
+        code = Code(module, symbol, [I64] * 2, isa)
+        state, thread = (Int(code, argument) for argument in code.function.args)
+        pool = _Pool(code, state)
         with pool.flushing_denormals():
-            pool.work(pool.parameters[0], until="quit")
-        pool.code.finish()
+            pool.work(thread, until="quit")
+        code.finish()
 
 
 @dataclass(frozen=True)
@@ -75,16 +88,28 @@ class Quit:
     """quit(state): make every worker return."""
 
     def define(self, module: Any, symbol: str, isa: InstructionSet) -> None:
-        pool = _Pool(Code(module, symbol, [I64], isa))
+        code = Code(module, symbol, [I64], isa)
+        pool = _Pool(code, Int(code, code.function.args[0]))
         pool.write("quit", 1)
         pool.announce()
-        pool.code.finish()
+        code.finish()
 
 
 class _Pool:
-    def __init__(self, code: Code) -> None:
+    def __init__(self, code: Code, state: Int) -> None:
         self.code = code
-        self.state, *self.parameters = (Int(code, argument) for argument in code.function.args)
+        self.state = state
+
+    def work_alone(self, first: Int) -> None:
+        """Without the atomic additions, which cost more than a small layer does."""
+        code = self.code
+        with (
+            code.loop(first, self.read("stop")) as launch,
+            code.loop(0, self._launch(launch, "tasks")) as task,
+        ):
+            self._call(
+                self._launch(launch, "kernel"), self._launch(launch, "arguments"), task, self.read("scratch")
+            )
 
     def work(self, thread: Int, until: str) -> None:
         with self.code.repeat() as again:
@@ -160,11 +185,11 @@ class _Pool:
     @contextmanager
     def flushing_denormals(self) -> Iterator[None]:
         """Denormal numbers can make arithmetic many times slower, and are far below any tolerance."""
-        code, builder, void = self.code, self.code.builder, ir.VoidType()
+        code, void = self.code, ir.VoidType()
         if code.isa.is_x86:
-            saved, flushing = code.stack(1), code.stack(1)
+            saved, flushing = (Pointer.on_stack(code, 1).to(INT32) for _ in range(2))
             code.call("llvm.x86.sse.stmxcsr", void, saved.ir)
-            builder.store(builder.trunc((saved.load_int32() | 0x8040).ir, I32), flushing.ir)  # FTZ and DAZ
+            flushing.store_int(saved.load_int() | 0x8040)  # FTZ and DAZ
             code.call("llvm.x86.sse.ldmxcsr", void, flushing.ir)
             yield
             code.call("llvm.x86.sse.ldmxcsr", void, saved.ir)
