@@ -6,6 +6,8 @@ from hypothesis import HealthCheck, settings
 from tests import vulkan_tools
 from tests.prerequisites import shared_data
 
+pytest_plugins = ["tests.selection"]
+
 vulkan_tools.preload()
 
 # Test processes run side by side, and the reference gains nothing from BLAS threads that fight them.
@@ -15,21 +17,6 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-
-
-def pytest_addoption(parser):
-    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
-    parser.addoption("--arm", action="store_true", help="run only the tests marked arm")
-
-
-def pytest_collection_modifyitems(config, items):
-    def wanted(item):
-        if bool(item.get_closest_marker("arm")) != config.getoption("--arm"):
-            return False
-        return config.getoption("--slow") or "slow" not in item.keywords
-
-    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
-    items[:] = filter(wanted, items)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -5,12 +5,32 @@ import shutil
 from dataclasses import replace
 
 import pytest
+from llvmlite import ir
 
 from netlap_engine.backends.cpu import compiler
 from netlap_engine.backends.cpu.isa import INSTRUCTION_SETS
 from netlap_engine.backends.cpu.threads.scheduler import Quit, Run, Serve
 from scripts import estimate_arm
+from tests.arm.loops import loads_per_multiply, multiplying_loops
 from tests.prerequisites import missing
+
+SCHEDULER = [Run(), Serve(), Quit()]
+READS = (ir.LoadInstr, ir.LoadAtomicInstr, ir.AtomicRMW, ir.CmpXchg)
+WRITES = (ir.StoreInstr, ir.StoreAtomicInstr, ir.AtomicRMW, ir.CmpXchg)
+
+
+@pytest.fixture
+def llvm_mca():
+    if not shutil.which(estimate_arm.LLVM_MCA):
+        missing(f"there is no {estimate_arm.LLVM_MCA}; scripts/install-arm installs it")
+
+
+def products(isa, precision):
+    """The launches that do the multiplying of the estimates' three convolutions."""
+    launches = estimate_arm.launches(isa, precision)
+    found = [each for each in launches if each.kernel.name.startswith(tuple(estimate_arm.LOOPS))]
+    assert len(found) >= 3
+    return found
 
 
 @pytest.mark.arm
@@ -29,31 +49,61 @@ from tests.prerequisites import missing
 )
 def test_inner_loops_multiply_from_registers_and_call_nothing(name, precision, multiply, in_order):
     isa = replace(INSTRUCTION_SETS[name], in_order=in_order)
-    kinds = {each.kernel.name.split("_")[0]: each for each in estimate_arm.launches(isa, precision)}
-    for kind in ("gemm", "gather", "winograd")[: 2 if precision == "int8" else 3]:
-        assembly = compiler.assembly(kinds[kind].typed, isa)
-        loops = [loop for loop in estimate_arm.innermost_loops(assembly) if re.search(multiply, loop)]
-        assert max(len(re.findall(multiply, loop)) for loop in loops) >= 48, kind
-        assert not any("[sp" in loop for loop in loops), f"{kind} spills"
-        assert not re.search(r"\tblr?\t", assembly), kind
+    for launch in products(isa, precision):
+        assembly = compiler.assembly(launch.typed, isa)
+        loops = [loop for loop in multiplying_loops(assembly) if re.search(multiply, loop)]
+        assert min(map(loads_per_multiply, loops)) <= 0.5, launch.kernel.name  # or loads would set the pace
+        assert not any("[sp" in loop for loop in loops), f"{launch.kernel.name} spills"
+        assert not re.search(r"\tblr?\t", assembly), launch.kernel.name
 
 
 @pytest.mark.arm
+@pytest.mark.usefixtures("llvm_mca")
 def test_big_cores_are_estimated_near_their_peak():
-    if not shutil.which(estimate_arm.LLVM_MCA):
-        missing(f"there is no {estimate_arm.LLVM_MCA}; scripts/install-arm installs it")
     found = estimate_arm.estimates()
-    big = [row[core] for row in found.values() for core in ("Cortex-A72", "Cortex-A76") if core in row]
-    assert len(big) == 16 and 0.8 <= min(big) <= max(big) <= 1
+    for core in ("Cortex-A72", "Cortex-A76"):
+        shares = [row[core] for row in found.values() if core in row]
+        assert 0.8 <= min(shares) <= max(shares) <= 1, core
 
 
-@pytest.mark.parametrize("function", [Run(), Serve(), Quit()])
-def test_the_scheduler_orders_every_shared_access_with_armv8_0_instructions(function):
-    """Loads acquire and stores release. Only the launch table, which no run changes, is read plainly."""
+@pytest.mark.arm
+@pytest.mark.usefixtures("llvm_mca")
+def test_an_a55_is_estimated_faster_on_its_own_code_than_on_a_big_cores():
+    def shares(core):
+        isa = INSTRUCTION_SETS["neon"].tuned_for([core])
+        loops = [estimate_arm.hottest_loop(launch, isa) for launch in products(isa, "fp32")]
+        return estimate_arm.shares_of_peak(loops, "cortex-a55")
+
+    assert all(own > other for own, other in zip(shares("Cortex-A55"), shares("Cortex-A76"), strict=True))
+
+
+def points_into(value, base, seen=()):
+    """Whether the value is computed from `base`, other than by reading memory."""
+    if isinstance(value, (*READS, ir.CallInstr)) or value in seen:
+        return False
+    sources = [each for each, _ in getattr(value, "incomings", ())] or getattr(value, "operands", ())
+    return value is base or any(points_into(each, base, (*seen, value)) for each in sources)
+
+
+@pytest.mark.parametrize("function", SCHEDULER, ids=repr)
+def test_the_scheduler_acquires_and_releases_whatever_threads_share(function):
+    module = ir.Module()
+    function.define(module, "scheduler", INSTRUCTION_SETS["neon"])
+    code = module.get_global("scheduler")
+    state, checked = code.args[0], set()
+    for access in (each for block in code.blocks for each in block.instructions):
+        reads, writes = isinstance(access, READS), isinstance(access, WRITES)
+        if (reads or writes) and points_into(access.operands[0 if reads else 1], state):
+            ordering = getattr(access, "ordering", "plain")
+            assert not reads or ordering in ("acquire", "acq_rel", "seq_cst"), access
+            assert not writes or ordering in ("release", "acq_rel", "seq_cst"), access
+            checked.add((reads, writes))
+    assert checked >= {(True, False), (False, True)}
+
+
+@pytest.mark.parametrize("function", SCHEDULER, ids=repr)
+def test_the_scheduler_keeps_that_order_with_armv8_0_instructions_and_no_library(function):
     assembly = compiler.assembly(function, INSTRUCTION_SETS["neon"])
-    accesses = re.findall(r"^\t((?:ld|st|cas|swp)\w*)\t.*\[x\d+", assembly, re.MULTILINE)
-    assert set(accesses) - {"ldr", "ldp"} == {"ldar", "stlr", "ldaxr", "stlxr"}
-    assert accesses.count("ldaxr") == accesses.count("stlxr")
-    table_reads = {Run(): 4, Serve(): 3, Quit(): 0}[function]  # a kernel, its arguments, each open's tasks
-    assert accesses.count("ldr") + 2 * accesses.count("ldp") == table_reads
+    accesses = set(re.findall(r"(?m)^\t((?:ld|st|cas|swp)\w*)\t.*\[x\d+", assembly))
+    assert {"ldar", "stlr"} <= accesses <= {"ldr", "ldp", "ldar", "stlr", "ldaxr", "stlxr"}
     assert "\tbl\t" not in assembly

@@ -1,79 +1,88 @@
-"""What netlap picks for a board."""
+"""The code that netlap generates for a board."""
 
+import functools
+import re
 from importlib import metadata
 
+import numpy as np
 import pytest
 from packaging.requirements import Requirement
 
-from netlap_engine import UnsupportedError
-from netlap_engine.backends.base import BuildOptions
-from netlap_engine.backends.cpu import isa, program
-from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
-from netlap_engine.backends.cpu.lowering.costs import best_tile
+import netlap_engine
+from netlap_engine.backends.cpu import compiler, isa, program
 from netlap_engine.topology import read_topology
 from tests import boards
+from tests.arm.loops import loads_per_multiply, multiplying_loops
 
 A55_WITH_EXYNOS_M3 = (
     boards.Cluster(range(4), 1794, boards.A55, 350),
     boards.Cluster(range(4, 8), 2704, 0x531F0020, 1024),
 )
+POINTWISE = (
+    "[net]\nwidth=56\nheight=56\nchannels=128\n[convolutional]\nfilters=128\nsize=1\nactivation=relu\n"
+)
 
 
-class Chosen(Exception):
-    pass
+class Generated(Exception):
+    """Ends a compilation with its assembly, which this machine could not run."""
 
 
 @pytest.fixture
-def choice(monkeypatch, tmp_path):
-    """The instruction set of a program on a board whose kernel lists fp16 and dot products."""
+def assembly(monkeypatch, tmp_path):
+    """Compiles a convolution on a board whose Linux lists fp16 and dot products, whatever its cores have."""
 
-    def stop(graph, machine):
-        raise Chosen(machine.isa)
+    def stop(library, instruction_set, functions):
+        raise Generated("".join(compiler.assembly(each, instruction_set) for each in functions))
 
-    def choice(board, cpus, precision):
-        topology = read_topology(boards.build(tmp_path, board))
-        with pytest.raises(Chosen) as chosen:
-            program.CpuProgram(
-                None, BuildOptions(precision=precision, cpus=cpus, common={"topology": topology})
-            )
-        return chosen.value.args[0]
+    @functools.cache
+    def topology(board):
+        return read_topology(boards.build(tmp_path, board))
 
+    def assembly(board, cpus, precision):
+        monkeypatch.setattr(program, "read_topology", lambda: topology(board))
+        network = netlap_engine.load(tmp_path / "net.cfg")
+        if precision == "int8":
+            network = network.quantize([np.ones((128, 56, 56))])
+        with pytest.raises(Generated) as generated:
+            network.compile("cpu", precision=precision, cpus=cpus)
+        return str(generated.value)
+
+    (tmp_path / "net.cfg").write_text(POINTWISE)
     monkeypatch.delenv("NETLAP_ISA", raising=False)
     monkeypatch.setattr(isa, "supported", lambda: [isa.INSTRUCTION_SETS[n] for n in ("neon-v8.2", "neon")])
-    monkeypatch.setattr(program, "lower_within_memory", stop)
-    return choice
+    monkeypatch.setattr(compiler.Library, "__init__", stop)
+    return assembly
 
 
 @pytest.mark.parametrize(
-    ("board", "cpus", "name", "in_order"),
+    ("board", "cpus", "all_have_them"),
     [
-        (boards.RK3588_UNEVEN, (4, 5, 6, 7), "neon-v8.2", False),
-        (boards.RK3588_UNEVEN, (0, 1), "neon-v8.2", True),
-        (boards.RK3588_UNEVEN, None, "neon-v8.2", True),
-        (boards.PI5, None, "neon-v8.2", False),
-        (boards.RK3399, (4, 5), "neon", False),
-        (boards.RK3399, (3, 4), "neon", True),
-        (A55_WITH_EXYNOS_M3, (0, 1), "neon-v8.2", True),
-        (A55_WITH_EXYNOS_M3, (3, 4), "neon", True),
+        (boards.RK3588_UNEVEN, (0, 4), True),
+        (boards.PI5, None, True),
+        (boards.RK3399, (4, 5), False),
+        (A55_WITH_EXYNOS_M3, (0, 1), True),
+        (A55_WITH_EXYNOS_M3, (3, 4), False),
+        (A55_WITH_EXYNOS_M3, None, False),
     ],
 )
-def test_features_and_tuning_follow_the_cores_of_the_mask(choice, board, cpus, name, in_order):
-    chosen = choice(board, cpus, "int8")
-    assert (chosen.name, chosen.in_order) == (name, in_order)
+def test_dot_products_are_used_where_every_core_of_the_mask_has_them(assembly, board, cpus, all_have_them):
+    assert bool(re.search(r"\tsdot\t", assembly(board, cpus, "int8"))) == all_have_them
 
 
-def test_the_override_cannot_ask_for_what_a_core_lacks(choice, monkeypatch):
+def test_the_override_cannot_ask_for_what_a_core_lacks(assembly, monkeypatch):
     monkeypatch.setenv("NETLAP_ISA", "neon-v8.2")
-    with pytest.raises(UnsupportedError, match=r"has only neon$"):
-        choice(A55_WITH_EXYNOS_M3, None, "fp16")
+    with pytest.raises(netlap_engine.UnsupportedError, match=r"has only neon$"):
+        assembly(A55_WITH_EXYNOS_M3, None, "fp16")
 
 
-def test_an_in_order_core_gets_a_tile_with_fewer_loads():
-    def loads_per_product(core):
-        tile = best_tile(Arithmetic(isa.INSTRUCTION_SETS["neon"].tuned_for([core])), 3136, 128, 128)
-        return (tile.rows + tile.columns) / (tile.rows * tile.columns)
+@pytest.mark.parametrize(
+    ("board", "masks"), [(boards.RK3588_UNEVEN, [(0, 1), None]), (boards.RK3399, [(3, 4)])]
+)
+def test_a_mask_with_an_in_order_core_gets_a_loop_with_fewer_loads(assembly, board, masks):
+    def loads(cpus):
+        return min(map(loads_per_multiply, multiplying_loops(assembly(board, cpus, "fp32"))))
 
-    assert loads_per_product("Cortex-A53") < loads_per_product("Cortex-A72")
+    assert max(map(loads, masks)) < loads((4, 5))
 
 
 @pytest.mark.parametrize("machine", ["armv6l", "armv7l", "armv8l", "aarch64", "arm64", "x86_64"])
