@@ -27,10 +27,16 @@ def _floats_dot(total, a, b):
     return total
 
 
+def _in_pairs(name, result, a, b):
+    count = 2 * result.count
+    halves = [[each.shuffle(range(i, i + count)).ir for each in (a, b)] for i in range(0, a.count, count)]
+    return Bits.joined(
+        [Bits(a.code, _call(a.code, f"llvm.x86.avx2.{name}", result, *half)) for half in halves]
+    )
+
+
 def _shorts_dot(a, b):
-    halves = [[each.shuffle(range(i, i + 16)).ir for each in (a, b)] for i in range(0, a.count, 16)]
-    sums = (_call(a.code, "llvm.x86.avx2.pmadd.wd", ir.VectorType(I32, 8), *half) for half in halves)
-    return Bits.joined([Bits(a.code, each) for each in sums])
+    return _in_pairs("pmadd.wd", ir.VectorType(I32, 8), a, b)
 
 
 def _bytes_dot(total, a, b):
@@ -62,6 +68,7 @@ _ON_VECTORS = {
     "avx512.vpdpbusd.256": _bytes_dot,
     "avx512.vpdpbusd.512": _bytes_dot,
     "avx512.pmaddw.d.512": _shorts_dot,
+    "avx512.pmaddubs.w.512": lambda a, b: _in_pairs("pmadd.ub.sw", ir.VectorType(I16, 16), a, b),
     "avx512bf16.dpbf16ps.512": _floats_dot,
     "avx512.packssdw.512": lambda a, b: _pack(a, b, I16, -32768, 32767),
     "avx512.packuswb.512": lambda a, b: _pack(a, b, I8, 0, 255),
