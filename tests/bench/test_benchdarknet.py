@@ -8,7 +8,7 @@ import pytest
 
 from netlap import zoo
 from netlap.cli import benchdarknet
-from netlap.cli.benchdarknet import Arguments, parse
+from netlap.cli.benchdarknet_arguments import Arguments, parse
 from netlap.cli.benchdarknet_list import choose_seat
 from netlap.measure.driver import reference
 from netlap.measure.driver.rig import Rig

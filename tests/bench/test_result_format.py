@@ -6,6 +6,7 @@ import json
 import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -128,3 +129,19 @@ def test_the_manual_names_every_field_column_and_status():
     statuses = {value for name, value in vars(records).items() if name.isupper() and isinstance(value, str)}
     columns = {*netlap.read_results(FIXTURE).columns, *netlap.read_layers(FIXTURE).columns}
     assert (fields | statuses | columns) - named == set()
+
+
+def test_a_logs_median_and_percentiles_are_columns():
+    row = netlap.read_results(SCHEMA_2).iloc[-1]
+    (totals,) = (each.totals for each in read_records(SCHEMA_2).rounds if each.totals)
+    assert row[["median_ms", "p90_ms", "p95_ms", "p99_ms"]].tolist() == [*vars(totals).values()][4:]
+
+
+@pytest.mark.parametrize(("count", "known"), [(9, 0), (10, 1), (19, 1), (20, 2), (99, 2), (100, 3)])
+def test_a_percentile_needs_a_sample_beyond_it(tmp_path, count, known):
+    samples = tuple(np.random.default_rng(0).uniform(1, 2, count).tolist())
+    with ResultWriter(path := tmp_path / "r.jsonl", append=False) as writer:
+        writer.write(records.Session("s", "s", "host"))
+        writer.write(records.Round("s", cell(), 0, records.OK, samples_ms=samples))
+    found = netlap.read_results(path).loc[0, ["p90_ms", "p95_ms", "p99_ms"]]
+    assert found.dropna().tolist() == pytest.approx(np.percentile(samples, [90, 95, 99])[:known])

@@ -102,7 +102,8 @@ def device_list(comparison: Comparison) -> Table:
 
 def every_cell(comparison: Comparison) -> Table:
     rows = [list(_details(entry)) for slot in comparison.all_slots() for entry in slot.entries]
-    names = ("median ms", "min ms", "max ms", "avg ms", "error", "loops", "ready ms", "memory MB", "mJ a run")
+    times = (f"{name} ms" for name in ("median", "min", "max", "avg", "p90", "p95", "p99"))
+    names = (*times, "error", "loops", "ready ms", "memory MB", "mJ a run")
     header = _header("network", "device", "setting", "status", *names, "arithmetic", "notes")
     return Table("cells", "Every cell", "", header, rows, range(4, 4 + len(names)))
 
@@ -112,6 +113,7 @@ def _details(entry: Entry) -> Iterator[Field]:
     yield from (Field(entry.network.label), _device(entry.device), Field(entry.setting))
     yield Field(entry.status, style="" if entry.ms else "failed")
     yield from map(_number, (result.median_ms, totals.min_ms, totals.max_ms, totals.avg_ms))
+    yield from map(_number, (totals.p90_ms, totals.p95_ms, totals.p99_ms))
     yield Field(error_figure(result.error), value=result.error)
     yield Field(str(totals.loops or ""), value=totals.loops)
     yield from map(_number, (entry.ready_ms, entry.memory_mb, entry.millijoules))

@@ -42,6 +42,10 @@ _CELL: dict[str, Column] = {
     "cpus": (_TEXT, lambda r: r.cell.cpus),
     "pace": (_NUMBER, lambda r: r.cell.pace),
 }
+_GIVEN: dict[str, Column] = {  # also of the cell, but the released columns keep their places
+    "inputs": (_TEXT, lambda r: r.cell.inputs),
+    "options": (_TEXT, lambda r: r.cell.options),
+}
 _RESULT: dict[str, Column] = {
     **_CELL,
     "status": (_TEXT, lambda r: r.status),
@@ -84,6 +88,10 @@ _RESULT: dict[str, Column] = {
     "flops": (_COUNT, lambda r: r.deciding.model.flops),
     "sweep": (_TEXT, lambda r: r.session.sweep),
     "time": (_TEXT, lambda r: r.rounds[0].time),
+    "p90_ms": (_NUMBER, lambda r: r.totals.p90_ms),
+    "p95_ms": (_NUMBER, lambda r: r.totals.p95_ms),
+    "p99_ms": (_NUMBER, lambda r: r.totals.p99_ms),
+    **_GIVEN,
 }
 _STEP = {
     "step": _COUNT,
@@ -117,10 +125,14 @@ def _layers_frame(results: Sequence[Result]) -> pd.DataFrame:
     rows = []
     for result in results:
         if result.profile is not None:
-            cell = {name: get(result) for name, (_, get) in identity.items()}
+            cell = {name: get(result) for name, (_, get) in {**identity, **_GIVEN}.items()}
             rows += [{**cell, **_step_row(*numbered)} for numbered in enumerate(result.profile.steps)]
-    dtypes = {**{name: dtype for name, (dtype, _) in identity.items()}, **_STEP}
+    dtypes = {**_dtypes(identity), **_STEP, **_dtypes(_GIVEN)}
     return pd.DataFrame({name: _series((row[name] for row in rows), dtype) for name, dtype in dtypes.items()})
+
+
+def _dtypes(columns: dict[str, Column]) -> dict[str, str]:
+    return {name: dtype for name, (dtype, _) in columns.items()}
 
 
 def _step_row(index: int, step: StepTime) -> dict[str, object]:

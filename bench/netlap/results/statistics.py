@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from statistics import fmean, median, variance
+from statistics import fmean, median, quantiles, variance
 
 CONFIDENCE = 0.95
 _Z = 1.96  # of the normal distribution, for that confidence
@@ -18,6 +18,13 @@ def median_uncertainty(samples: Sequence[float]) -> float:
         return math.inf
     ordered = sorted(samples)
     return (ordered[count - low] - ordered[low - 1]) / (2 * median(ordered))
+
+
+def percentile(samples: Sequence[float], rank: int) -> float | None:
+    """Interpolated, as NumPy's is. None unless a whole sample lies beyond it: p99 needs a hundred."""
+    if len(samples) * (100 - rank) < 100:
+        return None
+    return quantiles(samples, n=100, method="inclusive")[rank - 1]
 
 
 def spread(samples: Sequence[float]) -> float:

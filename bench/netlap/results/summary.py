@@ -78,13 +78,15 @@ class Result:
 
     @cached_property
     def totals(self) -> Totals:
-        if samples := self._samples():
-            return Totals(len(samples), min(samples), max(samples), fmean(samples))
+        """Over all timed runs, or as a log gave them."""
+        if samples := sorted(self._samples()):
+            tail = (statistics.percentile(samples, rank) for rank in (90, 95, 99))
+            return Totals(len(samples), samples[0], samples[-1], fmean(samples), median(samples), *tail)
         return (self.status == OK and self.deciding.totals) or Totals()
 
-    @cached_property
+    @property
     def median_ms(self) -> float | None:
-        return median_of(self._samples())
+        return self.totals.median_ms
 
     @property
     def interval_ms(self) -> tuple[float, float] | None:
