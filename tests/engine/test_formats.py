@@ -3,6 +3,7 @@
 import os
 import pkgutil
 import stat
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from netlap_engine import ModelError, UnsupportedError
 from netlap_engine.formats import FORMATS, ModelInfo, Port, format_of
 from netlap_engine.formats.files import decode_text
 from tests.onnx_files.models import make_model
+from tests.tflite_files.models import Model, op, w, x
 
 PARAM = "7767517\n2 2\nInput in 0 1 x {}\n{} layer 1 1 x y {}\n"
 CFG = "[net]\nwidth=8\nheight=6\nchannels=3\n[convolutional]\nfilters=2\nsize=1\nactivation=linear\n"
@@ -103,13 +105,52 @@ def test_a_param_is_described_by_its_input_layers(tmp_path, parts, shape, quanti
 
 def test_a_cfg_is_described(tmp_path):
     (path := tmp_path / "a.cfg").write_text(CFG)
-    info = describe(path)
-    assert [port.shape for port in (*info.inputs, *info.outputs)] == [(3, 6, 8), (2, 6, 8)]
+    assert [port.shape for port in describe(path).inputs] == [(3, 6, 8)]
+    path.write_text(CFG.replace("width=8", "") + "[unheard]")
+    assert [port.shape for port in describe(path).inputs] == [(3, 6, None)]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 def test_text_is_read_however_it_was_saved(encoding):
     assert decode_text("a é\r\n狗\rc\n".encode(encoding)) == "a é\n狗\nc\n"
+
+
+def small_files(folder, kind):
+    """A model, and the file that holds its weights."""
+    (cfg := folder / "a.cfg").write_text(CFG)
+    if kind == "darknet":
+        (weights := folder / "a.weights").write_bytes(struct.pack("<iiiQ8f", 0, 2, 0, 0, *range(8)))
+        return (cfg, weights), weights
+    if kind == "ncnn":
+        netlap_engine.load(cfg).save(folder / "a.param")
+        return (folder / "a.param", folder / "a.bin"), folder / "a.bin"
+    if kind == "tflite":
+        (path := folder / "a.tflite").write_bytes(bytes(Model(op("ADD", x(4, 6), w(4, 6)))))
+        return (path,), path
+    model, path = make_model("y = Add(x, w)", w=(4, 6, 8)), folder / "a.onnx"
+    onnx.save(model, path, save_as_external_data=kind == "external", location="w", size_threshold=0)
+    return (path,), folder / "w" if kind == "external" else path
+
+
+@pytest.mark.parametrize("kind", ["darknet", "ncnn", "onnx", "external", "tflite"])
+@pytest.mark.parametrize("change", ["truncated", "rewritten", "replaced"])
+def test_a_file_that_changes_after_loading_is_never_read(tmp_path, kind, change):
+    files, changing = small_files(tmp_path, kind)
+    os.utime(changing, (0, 0))
+    network = netlap_engine.load(*files)
+    with network.compile("reference") as runner:
+        before = runner.run(inputs := runner.synthetic_inputs())
+        other = bytes(changing.stat().st_size * (change != "truncated"))
+        if change == "replaced":
+            changing.unlink()
+        changing.write_bytes(other)
+        if change == "replaced":
+            np.testing.assert_equal(runner.run(inputs), before)
+            network.compile("reference").close()
+            return
+        for use in (network.compile, lambda: runner.run(inputs), lambda: network.save(tmp_path / "b.onnx")):
+            with pytest.raises(ModelError, match=f"{changing.name} has changed since"):
+                use()
 
 
 def test_saved_files_are_synced_before_they_are_named_and_their_folder_after(tmp_path, monkeypatch):

@@ -49,7 +49,7 @@ class Format:
         return "N" * self.has_batch + ("HWC" if self.channels_last else "CHW")
 
     def describe(self, path: Path, fork: str | None = None) -> ModelInfo:
-        info: ModelInfo = self._function(self.describer, path)(path, **self._fork_option(fork))
+        info: ModelInfo = self._function(self.describer, path)(path)
         return info
 
     def read(self, model: Path | bytes, weights: Path | bytes | None, fork: str | None) -> Source:
@@ -58,15 +58,12 @@ class Format:
             raise UsageError(f"{self.title} models hold their weights, or name their file; give no weights")
         if isinstance(weights, bytes) and not self.contents:
             raise UsageError(f"{model!s}: {self.title} models cannot take their weights from memory")
-        weights_option = {"weights": weights} if self.weights_suffix else {}
-        source: Source = reader(model, **weights_option, **self._fork_option(fork))
+        options: dict[str, object] = {"weights": weights} if self.weights_suffix else {}
+        source: Source = reader(model, **options, **({"fork": fork} if self.has_forks else {}))
         return source
 
     def write(self, graph: Graph, path: Path, precision: str) -> None:
         self._function(self.writer, path)(graph, path, precision)
-
-    def _fork_option(self, fork: str | None) -> dict[str, str | None]:
-        return {"fork": fork} if self.has_forks else {}
 
     def _function(self, name: str | None, model: Path | bytes) -> Any:
         if name is None:

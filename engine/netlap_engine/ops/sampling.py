@@ -49,7 +49,7 @@ class GridSample(Op):
     def reference(self, inputs: Sequence[Array], weights: Mapping[str, Weight]) -> Array:
         data: Values = inputs[0]
         grid: Values = inputs[1]
-        pixels, images = np.moveaxis(data, 1, -1), np.indices(grid.shape[:-1], sparse=True)[0]
+        pixels, images = np.moveaxis(data, 1, -1), np.arange(len(grid)).reshape(-1, *[1] * (grid.ndim - 2))
         axes = [self._taps(grid[..., -1 - axis], size) for axis, size in enumerate(data.shape[2:])]
         result = np.zeros((*grid.shape[:-1], pixels.shape[-1]))
         for taps in itertools.product(*axes):

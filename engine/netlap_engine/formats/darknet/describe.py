@@ -1,15 +1,21 @@
-"""A cfg's input and outputs. It declares no outputs, so they come from its graph, without weights."""
+"""A cfg's input. It declares no outputs: only its graph tells those."""
 
+import warnings
 from pathlib import Path
 
-from netlap_engine.formats.darknet.reader import DarknetSource
+from netlap_engine.formats.darknet import cfg
+from netlap_engine.formats.darknet.context import INPUT
 from netlap_engine.formats.info import ModelInfo, Port
 
+_AXES = ("channels", "height", "width")
 
-def describe(path: Path, fork: str | None) -> ModelInfo:
-    graph = DarknetSource(path, None, fork).build({})
-    inputs, outputs = (
-        tuple(Port(name, graph.tensors[name].dtype, graph.shape(name)) for name in names)
-        for names in (graph.inputs, graph.outputs)
-    )
-    return ModelInfo(inputs, outputs)
+
+def describe(path: Path) -> ModelInfo:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # loading it gives them
+        net, _ = cfg.parse(path)
+        with net.blame("[net]"):
+            shape = tuple(net.positive(key, 0) if key in net else None for key in _AXES)
+            if "inputs" in net and not any(shape):
+                shape = (net.positive("inputs", 0), 1, 1)
+    return ModelInfo((Port(INPUT, "float32", shape),), ())

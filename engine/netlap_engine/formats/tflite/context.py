@@ -1,6 +1,7 @@
 """What the translation of one operator can see and do."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Container, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,6 +41,11 @@ class Context:
     @property
     def count(self) -> int:
         return len(self.inputs)
+
+    @property
+    def result(self) -> Tensor:
+        require(bool(self.operation.outputs), "it has no output")
+        return self.operation.outputs[0]
 
     def has(self, index: int) -> bool:
         return index < self.count and self.inputs[index] is not None
@@ -96,6 +102,11 @@ class Context:
         require(count in (None, values.size), f"input {index} must have {count} values, not {values.size}")
         return list(map(int, values.ravel()))
 
+    def sizes(self, index: int) -> Shape:
+        sizes = self.integers(index)
+        require(len(sizes) <= MAX_RANK and min(sizes, default=0) >= 0, f"input {index} is not a shape")
+        return tuple(sizes)
+
     def axis(self, axis: int, rank: int | None = None) -> int:
         """Counted from the front, by default of the first input."""
         rank = len(self.shape()) if rank is None else rank
@@ -106,7 +117,7 @@ class Context:
         """The order in which these inputs meet with least moving: that of the largest computed one."""
         rank = max(len(self.shape(index)) for index in indices)
         computed = (value for value in map(self.value, indices) if isinstance(value, Computed))
-        sizes = [(np.prod(self.shape_of(each)), each.order) for each in computed if len(each.order) == rank]
+        sizes = [(math.prod(self.shape_of(each)), each.order) for each in computed if len(each.order) == rank]
         return max(sizes, default=(0, file_order(rank)))[1]
 
     def tensor(self, index: int = 0, order: Shape | None = None) -> str:
@@ -118,12 +129,20 @@ class Context:
         order = file_order(len(shape)) if order is None else order
         if isinstance(value, Constant):
             values = self.values_of(value).reshape(_in_rank(shape, order)).transpose(order)
-            return add_constant(self.graph, values, (value.key, order))
-        if len(order) > len(shape):
+            return self.add_constant(values, (value.key, order))
+        if value.imaginary:
+            raise UnsupportedError("it does not take complex numbers")
+        if len(order) != len(shape):
             value = Computed(
                 self.reshape(self.tensor_of(value), _in_rank(shape, order)), file_order(len(order))
             )
-        return self.transpose(value.name, permuted(inverse(value.order), order))
+        return lowering.transpose(self.graph, value.name, permuted(inverse(value.order), order))
+
+    def add_constant(self, values: Known, key: Hashable) -> str:
+        if values.dtype.kind == "f" or not values.size:
+            return add_constant(self.graph, values, key)
+        weights = {"value": lowering.as_weight(values, (key, values.shape))}
+        return self.graph.add(ops.Constant(values.shape, values.dtype.name), weights=weights)
 
     def filters(self, index: int, order: Shape) -> Weight:
         """A constant with its axes in that order, without a copy, and in int8 if it can be."""
@@ -137,20 +156,25 @@ class Context:
         return InPlace(values, (constant.key, order))
 
     def bias(self, index: int, data: int = 0, filters: int = 1) -> dict[str, Weight]:
-        """Integers count in units of the product of those two inputs' scales."""
+        """Integers without scales of their own count in units of the product of those two inputs' scales."""
         if not self.has(index):
             return {}
         values = self.known(index).ravel()
         if values.dtype.kind == "f":
             return {"bias": InPlace(values, (self.constant(index).key, "bias"))}
-        x, weights = self.declared(data).quantization, self.declared(filters).quantization
-        require(bool(x and weights and len(weights.scales) in (1, len(values))), "its bias has no scale")
-        assert x and weights
-        return {"bias": InPlace(values * (np.float64(x.scales[0]) * weights.scales.astype(np.float64)))}
+        factors = [self.declared(index).quantization]
+        if factors == [None]:
+            factors = [self.declared(data).quantization, self.declared(filters).quantization]
+        scales = [each.scales for each in factors if each and len(each.scales) in (1, len(values))]
+        require(len(scales) == len(factors), "its bias has no scale")
+        with np.errstate(all="ignore"):
+            return {"bias": InPlace(math.prod(scales, start=values.astype(np.float32)))}
 
     def activated(self, x: str) -> str:
         """After the activation that the operator has fused."""
         activation = self.fused_activation()
+        if activation and not self.is_float(x):
+            return self.clamped(x, int(activation.alpha), int(activation.beta) or None)
         return self.graph.add(activation, x) if activation else x
 
     def fused_activation(self) -> ops.Activation | None:
@@ -169,8 +193,22 @@ class Context:
         require(len(shape) <= MAX_RANK, f"its result is over the limit of {MAX_RANK} axes")
         return lowering.reshape(self.graph, x, tuple(shape))
 
-    def transpose(self, x: str, order: Sequence[int]) -> str:
-        return x if tuple(order) == file_order(len(order)) else self.graph.add(ops.Transpose(tuple(order)), x)
+    def without_axes(self, x: Computed, axes: Container[int]) -> Computed:
+        """They have size 1. The others stay in their order."""
+        kept, shape = [axis for axis in x.order if axis not in axes], self.shape_of(x)
+        return Computed(self.reshape(x.name, permuted(shape, kept)), tuple(map(sorted(kept).index, kept)))
+
+    def is_float(self, x: str) -> bool:
+        return self.graph.dtype(x) == "float32"
+
+    def like(self, x: str, number: int) -> str:
+        """A constant of the type of `x`."""
+        dtype = self.graph.dtype(x)
+        return lowering.constant(self.graph, np.array(number).astype(dtype), dtype)
+
+    def clamped(self, x: str, low: int, high: int | None) -> str:
+        x = self.combine("max", x, self.like(x, low))
+        return x if high is None else self.combine("min", x, self.like(x, high))
 
 
 def _in_rank(shape: Shape, order: Shape) -> Shape:

@@ -27,7 +27,8 @@ def _names(enumeration: type) -> dict[int, str]:
     return {number: name for name, number in vars(enumeration).items() if isinstance(number, int)}
 
 
-_OPERATORS, _TYPES, _OPTIONS = map(_names, (tflite.BuiltinOperator, tflite.TensorType, tflite.BuiltinOptions))
+_OPERATORS, _TYPES = _names(tflite.BuiltinOperator), _names(tflite.TensorType)
+_OPTIONS, _LATER_OPTIONS = _names(tflite.BuiltinOptions), _names(tflite.BuiltinOptions2)
 _INDEX_VECTORS = _names(tflite.SparseIndexVector)
 
 
@@ -92,7 +93,7 @@ class Subgraph:
 
 def parse(data: memoryview) -> list[Subgraph]:
     """The first is the one that runs."""
-    if data[4:8] != b"TFL3":
+    if bytes(data[4:8]) != b"TFL3":
         raise ModelError("this is not a TFLite model, which has TFL3 at its fifth byte")
     try:
         return _subgraphs(tflite.Model.GetRootAs(data), data)
@@ -224,6 +225,8 @@ def _member(kind: str, table: Any) -> Any:
 
 def _operation(operator: Any, types: list[str], tensors: Mapping[int, Tensor]) -> Operation:
     kind, table = _OPTIONS.get(operator.BuiltinOptionsType(), "NONE"), operator.BuiltinOptions()
+    if kind == "NONE":
+        kind, table = _LATER_OPTIONS.get(operator.BuiltinOptions2Type(), "NONE"), operator.BuiltinOptions2()
     return Operation(
         types[operator.OpcodeIndex()],
         tuple(None if index == -1 else tensors[index] for index in _numbers(operator.InputsAsNumpy())),

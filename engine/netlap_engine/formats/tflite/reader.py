@@ -1,5 +1,6 @@
 """A TFLite model as a graph for any input size."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,9 +10,10 @@ from netlap_engine.formats.files import map_file
 from netlap_engine.formats.onnx.reading import patterns
 from netlap_engine.formats.source import blame
 from netlap_engine.formats.tflite.model import Subgraph, Tensor, parse
-from netlap_engine.formats.tflite.translation import Translation, operator_for
+from netlap_engine.formats.tflite.operators import operator_for
+from netlap_engine.formats.tflite.translation import Translation
 from netlap_engine.graph import Graph, format_shape
-from netlap_engine.weights import Shape
+from netlap_engine.weights import Shape, Values
 
 
 class TfliteSource:
@@ -25,21 +27,24 @@ class TfliteSource:
         self.inputs = tuple(self._inputs)
         self.metadata: dict[str, object] = {"format": "tflite", "weights": "file"}
         # So that loading reports every fault that it can.
-        self._as_written = self._build({}) if all(map(_has_size, self._inputs.values())) else None
+        self._as_written = None
+        if all(map(_has_size, self._inputs.values())):
+            with contextlib.suppress(UnsupportedError):  # which constants for its inputs may yet mend
+                self._as_written = self.build_with({}, {})
 
     def build(self, input_shapes: Mapping[str, Shape]) -> Graph:
-        if self._as_written and all(
-            shape == self._inputs[name].shape for name, shape in input_shapes.items()
-        ):
-            return self._as_written
-        return self._build(input_shapes)
+        as_written = all(shape == self._inputs[name].shape for name, shape in input_shapes.items())
+        return self._as_written if self._as_written and as_written else self.build_with(input_shapes, {})
 
-    def _build(self, input_shapes: Mapping[str, Shape]) -> Graph:
-        shapes = {
-            tensor: self._shape(tensor, input_shapes.get(name)) for name, tensor in self._inputs.items()
-        }
+    def build_with(self, input_shapes: Mapping[str, Shape], constants: Mapping[str, Values]) -> Graph:
+        given = {name: values.shape for name, values in constants.items() if values.size > 1} | dict(
+            input_shapes
+        )
+        shapes = {tensor: self._shape(tensor, given.get(name)) for name, tensor in self._inputs.items()}
         with blame(self._label):
-            return patterns.recognise(Translation(self._subgraphs, self._key).graph(shapes, self.metadata))
+            return patterns.recognise(
+                Translation(self._subgraphs, self._key).graph(shapes, constants, self.metadata)
+            )
 
     def _shape(self, tensor: Tensor, given: Shape | None) -> Shape:
         sizes = ", ".join("?" if size < 0 else str(size) for size in tensor.signature)

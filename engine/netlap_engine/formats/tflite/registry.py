@@ -1,6 +1,6 @@
 """The TFLite operators that we read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from netlap_engine.formats.constants import Known
@@ -8,7 +8,7 @@ from netlap_engine.formats.tflite.context import Context
 from netlap_engine.formats.tflite.values import Value
 
 Result = Value | str | Known  # a str is a tensor of the graph, in the file's order of axes
-Translate = Callable[[Context], Result | Sequence[Result]]
+Translate = Callable[[Context], Result | list[Result]]
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,15 @@
 """The values of a model's constant tensors: views of the file, unless they are sparse or packed."""
 
 import math
+from collections.abc import Hashable
 
 import numpy as np
 
-from netlap_engine.errors import UnsupportedError
+from netlap_engine.errors import ModelError, UnsupportedError
 from netlap_engine.formats.constants import Budget, Coded, Known
 from netlap_engine.formats.tflite.model import Level, Sparsity, Tensor
-from netlap_engine.graph import format_shape
+from netlap_engine.formats.tflite.values import Constant
+from netlap_engine.graph import MAX_TENSOR_ELEMENTS, format_shape
 from netlap_engine.ops.checks import require
 from netlap_engine.weights import Shape
 
@@ -18,8 +20,23 @@ _PLAIN_TYPES = (
 _PACKED_TYPES = {"int4": "uint8", "bfloat16": "uint16"}
 
 
-def stored_values(tensor: Tensor, budget: Budget) -> Known:
-    """Codes, if it is quantised."""
+def read(tensor: Tensor, key: Hashable, budget: Budget) -> Constant:
+    if tensor.is_variable:
+        budget.spend(tensor.shape)
+        return Constant(np.zeros(tensor.shape, np.float32), key)
+    require(bool(tensor.data or tensor.sparsity) or 0 in tensor.shape, "no earlier operator makes it")
+    return constant(tensor, _stored_values(tensor, budget), key)
+
+
+def constant(tensor: Tensor, stored: Known, key: Hashable) -> Constant:
+    return Constant(coded(tensor, stored) if tensor.is_quantized else stored, key)
+
+
+def _stored_values(tensor: Tensor, budget: Budget) -> Known:
+    if math.prod(size or 1 for size in tensor.shape) > MAX_TENSOR_ELEMENTS:
+        raise ModelError(
+            f"its shape {format_shape(tensor.shape)} is over the limit of {MAX_TENSOR_ELEMENTS:,} values"
+        )
     if tensor.type not in (*_PLAIN_TYPES, *_PACKED_TYPES):
         raise UnsupportedError(f"constants of type {tensor.type} are not supported")
     if tensor.sparsity is None:
@@ -87,7 +104,7 @@ def _children(level: Level, count: int, most: int) -> tuple[Known, Known]:
     if level.segments is None or level.indices is None:
         require(0 < level.dense_size * max(count, 1) <= most, "its sparse form is larger than its shape")
         return np.divmod(np.arange(count * level.dense_size), level.dense_size)
-    lengths = np.diff(level.segments.astype(np.int64))
+    lengths: Known = np.diff(level.segments.astype(np.int64))
     require(
         len(lengths) == count and lengths.min(initial=0) >= 0 and lengths.sum() == len(level.indices),
         "the segments of its sparse form do not fit its indices",

@@ -1,31 +1,30 @@
 """Operators as nodes of a graph. One whose inputs are all known is computed at once."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from netlap_engine import ops
-from netlap_engine.errors import ModelError
-from netlap_engine.formats import custom
+from netlap_engine.errors import ModelError, UnsupportedError
+from netlap_engine.formats import lowering
 from netlap_engine.formats.constants import Budget, Known
-from netlap_engine.formats.source import blame
-from netlap_engine.formats.tflite import operators, quantization, tensors
+from netlap_engine.formats.source import as_constant, blame
+from netlap_engine.formats.tflite import quantization, tensors
 from netlap_engine.formats.tflite.context import Context
 from netlap_engine.formats.tflite.model import Operation, Subgraph, Tensor
-from netlap_engine.formats.tflite.registry import OPERATORS, Operator, Result
-from netlap_engine.formats.tflite.values import Computed, Constant, Value, file_order
+from netlap_engine.formats.tflite.operators import operator_for
+from netlap_engine.formats.tflite.registry import Operator, Result
+from netlap_engine.formats.tflite.values import Computed, Constant, Value, file_order, inverse
 from netlap_engine.graph import Graph, GraphBuilder
+from netlap_engine.graph import Tensor as GraphTensor
 from netlap_engine.ops.checks import require
+from netlap_engine.weights import Shape
 
-MAX_STEPS = 200_000  # operators, once loops are unrolled
+MAX_STEPS = 100_000  # operators, once loops are unrolled
 MAX_DEPTH = 16  # of subgraphs that call others
 
-Values = dict[Tensor, Value]
-
-
-def operator_for(operation: Operation) -> Operator | None:
-    return operators.REGISTERED if custom.is_registered(operation.type) else OPERATORS.get(operation.type)
+Scope = dict[Tensor, Value]
 
 
 class _Builder(GraphBuilder):
@@ -39,109 +38,115 @@ class Translation:
 
     def __init__(self, subgraphs: Sequence[Subgraph], key: Hashable) -> None:
         self._subgraphs = subgraphs
+        self._outputs = dict.fromkeys(subgraphs[0].outputs)
         self._key = key
         self._graph = _Builder(reserved=(tensor.name for tensor in subgraphs[0].tensors))
         self._budget = Budget()
         self._constants: dict[Tensor, Constant] = {}
         self._steps = self._depth = 0
 
-    def graph(self, shapes: dict[Tensor, tuple[int, ...]], metadata: dict[str, object]) -> Graph:
-        graph, main, values = self._graph, self._subgraphs[0], Values()
+    def graph(
+        self, shapes: Mapping[Tensor, Shape], constants: Mapping[str, Known], metadata: Mapping[str, object]
+    ) -> Graph:
+        """`constants` fixes some of the inputs."""
+        scope = Scope()
         for tensor, shape in shapes.items():
             with blame(f"input {tensor.name!r}"):
-                values[tensor] = Computed(graph.input(tensor.name, shape), file_order(len(shape)))
-        for index, operation in enumerate(main.operations):
+                scope[tensor] = self._input(tensor, shape, constants.get(tensor.name))
+        for index, operation in enumerate(self._subgraphs[0].operations):
             with blame(f"operator {index} ({operation.type})"):
-                self._add_layer(self._context(operation, values), values)
-        for tensor in dict.fromkeys(main.outputs):
+                self._add_layer(operation, scope)
+        for tensor in self._outputs:
             with blame(f"output {tensor.name!r}"):
-                if isinstance(self._value(tensor, values), Constant):
-                    node = self._context(Operation("CONSTANT", (tensor,), (tensor,), {}, b""), values)
-                    graph.begin_layer(tensor.name, node.operation.type, [tensor.name])
-                    self._name(node, tensor, node.value(0))
-        return graph.finish(list(dict.fromkeys(tensor.name for tensor in main.outputs)), metadata)
+                if "complex" in tensor.type:
+                    raise UnsupportedError("complex outputs are not supported")
+                if isinstance(value := self._value(tensor, scope), Constant):
+                    self._graph.begin_layer(tensor.name, "CONSTANT", [tensor.name])
+                    self._name(self._context(Operation("", (), (tensor,), {}, b""), scope), tensor, value)
+        return self._graph.finish([tensor.name for tensor in self._outputs], metadata)
 
-    def _add_layer(self, node: Context, values: Values) -> None:
+    def _input(self, tensor: Tensor, shape: Shape, fixed: Known | None) -> Value:
+        graph, dtype = self._graph, quantization.stored_type(tensor)
+        if "complex" in tensor.type:
+            raise UnsupportedError("complex inputs are not supported")
+        if fixed is not None:
+            return tensors.constant(
+                tensor, as_constant(tensor.name, fixed, GraphTensor(shape, dtype)), object()
+            )
+        x = graph.input(tensor.name, shape, dtype)
+        if tensor.is_quantized:
+            graph.begin_layer(f"{x}:codes", "DEQUANTIZE", [])
+            x = quantization.on_grid(graph, quantization.from_codes(graph, x, tensor), tensor)
+        return Computed(x, file_order(len(shape)))
+
+    def _add_layer(self, operation: Operation, scope: Scope) -> None:
         """Operators have no names, so a layer has that of its first output."""
-        outputs = node.operation.outputs
+        node, outputs = self._context(operation, scope), operation.outputs
         require(
-            len(outputs) == len(set(outputs) - values.keys()) > 0, "it makes no tensor, or one made before"
+            0 < len(outputs) == len(set(outputs) - scope.keys()), "it makes no tensor, or one made before"
         )
-        if _folds(node):
-            values.update(zip(outputs, self._fold(node), strict=True))
-            return
-        self._graph.begin_layer(outputs[0].name, node.operation.type, [tensor.name for tensor in outputs])
-        for tensor, result in zip(outputs, self._translate(node), strict=True):
-            values[tensor] = self._name(node, tensor, result)
+        if not _folds(node):
+            named = [tensor.name for tensor in outputs if "complex" not in tensor.type]
+            self._graph.begin_layer(outputs[0].name, operation.type, named)
+        for tensor, result in zip(outputs, self._results(node), strict=True):
+            is_named = isinstance(result, Computed) and not result.imaginary
+            scope[tensor] = self._name(node, tensor, result) if is_named else result
 
-    def _name(self, node: Context, tensor: Tensor, value: Value) -> Computed:
+    def _name(self, node: Context, tensor: Tensor, value: Value) -> Value:
         """Make the tensor that has the file's name and axis order, in case it is asked for."""
         graph, x = self._graph, node.tensor_of(value)
-        is_fresh = len(node.operation.outputs) == 1 and graph.has_just_made(x)
-        named = graph.rename_last(tensor.name) if is_fresh else graph.add(ops.Identity(), x, name=tensor.name)
-        if isinstance(value, Computed) and value.name != x:
-            return value
-        return Computed(named, file_order(len(graph.shape(named))))
+        if tensor in self._outputs:
+            x = quantization.to_codes(graph, x, tensor)
+        if len(node.operation.outputs) == 1 and graph.has_just_made(x):
+            graph.rename_last(tensor.name)
+        else:
+            graph.add(ops.Identity(), x, name=tensor.name)
+        return replace(value, name=tensor.name) if isinstance(value, Computed) and value.name == x else value
 
-    def _context(self, operation: Operation, values: Values) -> Context:
-        self._steps += 1
-        require(
-            self._steps <= MAX_STEPS,
-            f"with its loops unrolled, it is over the limit of {MAX_STEPS:,} operators",
-        )
-        inputs = [tensor and self._value(tensor, values) for tensor in operation.inputs]
+    def _context(self, operation: Operation, scope: Scope) -> Context:
+        self._count_step()
+        inputs = [self._value(tensor, scope) if tensor else None for tensor in operation.inputs]
         return Context(self._graph, operation, inputs, self._budget, self._call)
 
-    def _value(self, tensor: Tensor, values: Values) -> Value:
-        if tensor not in values and tensor not in self._constants:
-            with blame(f"tensor {tensor.name!r}"):
-                self._constants[tensor] = self._read_constant(tensor)
-        return values.get(tensor) or self._constants[tensor]
+    def _count_step(self) -> None:
+        self._steps += 1
+        require(
+            self._steps <= MAX_STEPS, f"with loops unrolled, it is over the limit of {MAX_STEPS:,} operators"
+        )
 
-    def _read_constant(self, tensor: Tensor) -> Constant:
-        if tensor.is_variable:
-            self._budget.spend(tensor.shape)
-            return Constant(np.zeros(tensor.shape, np.float32), (self._key, tensor))
-        require(bool(tensor.data or tensor.sparsity) or 0 in tensor.shape, "no earlier operator makes it")
-        stored = tensors.stored_values(tensor, self._budget)
-        return Constant(tensors.coded(tensor, stored) if tensor.is_quantized else stored, (self._key, tensor))
+    def _value(self, tensor: Tensor, scope: Scope) -> Value:
+        if tensor not in scope and tensor not in self._constants:
+            with blame(f"tensor {tensor.name!r}"):
+                self._constants[tensor] = tensors.read(tensor, (self._key, tensor), self._budget)
+        return scope.get(tensor) or self._constants[tensor]
 
     def _call(self, number: int, arguments: Sequence[Value]) -> list[Value]:
         require(0 < number < len(self._subgraphs), f"there is no subgraph {number} to call")
         require(self._depth < MAX_DEPTH, f"its subgraphs are nested over the limit of {MAX_DEPTH} deep")
-        subgraph = self._subgraphs[number]
-        require(
-            len(arguments) == len(subgraph.inputs), f"subgraph {number} takes {len(subgraph.inputs)} inputs"
-        )
-        values = dict(zip(subgraph.inputs, arguments, strict=True))
+        called = self._subgraphs[number]
+        require(len(arguments) == len(called.inputs), f"subgraph {number} takes {len(called.inputs)} inputs")
+        scope = dict(zip(called.inputs, arguments, strict=True))
+        self._count_step()
         self._depth += 1
-        for index, operation in enumerate(subgraph.operations):
+        for index, operation in enumerate(called.operations):
             with blame(f"subgraph {number}, operator {index} ({operation.type})"):
-                node = self._context(operation, values)
-                results = self._fold(node) if _folds(node) else self._translate(node)
-                values.update(zip(operation.outputs, results, strict=True))
+                scope.update(
+                    zip(operation.outputs, self._results(self._context(operation, scope)), strict=True)
+                )
         self._depth -= 1
-        return [self._value(tensor, values) for tensor in subgraph.outputs]
+        return [self._value(tensor, scope) for tensor in called.outputs]
 
-    def _translate(self, node: Context) -> list[Value]:
-        operator, outputs = _operator(node), node.operation.outputs
-        returned = operator.translate(node)
-        results: Sequence[Result] = returned if isinstance(returned, list) else [returned]  # type: ignore[list-item]
-        require(len(results) == len(outputs), f"it has {len(outputs)} outputs instead of {len(results)}")
-        return [_finished(node, operator, *pair) for pair in zip(outputs, results, strict=True)]
-
-    def _fold(self, node: Context) -> list[Value]:
-        """Its nodes, if it has any, go into a graph of their own, which is run."""
+    def _results(self, node: Context) -> list[Value]:
+        """If it folds, its nodes go into a graph of their own, which is run."""
+        if not _folds(node) or _operator(node).reads_shapes:
+            return _translate(node)
         scratch = GraphBuilder()
-        for value in node.inputs:
-            if isinstance(value, Computed):  # for its shape
-                scratch = self._graph
-        results = self._translate(replace(node, graph=scratch))
-        if scratch is self._graph or all(isinstance(result, Constant) for result in results):
-            return results
+        results = _translate(replace(node, graph=scratch))
+        if any(isinstance(each, Computed) and each.imaginary for each in results):
+            raise UnsupportedError("complex constants are not supported")
         computed = self._run(scratch.finish([]))
         return [
-            Constant(computed[each.name].transpose(each.file_shape(file_order(len(each.order)))), object())
+            Constant(np.transpose(computed[each.name], inverse(each.order)), object())
             if isinstance(each, Computed)
             else each
             for each in results
@@ -169,13 +174,34 @@ def _folds(node: Context) -> bool:
     return _operator(node).reads_shapes or not any(isinstance(value, Computed) for value in node.inputs)
 
 
-def _finished(node: Context, operator: Operator, tensor: Tensor, result: Result) -> Value:
-    if isinstance(result, str):
-        result = Computed(result, file_order(len(node.graph.shape(result))))
-    if not isinstance(result, Computed):
-        return result if isinstance(result, Constant) else Constant(result, object())
-    if operator.moves and quantization.scale_and_zero(tensor) == quantization.scale_and_zero(
-        node.declared(0)
-    ):
+def _translate(node: Context) -> list[Value]:
+    operator, outputs = _operator(node), node.operation.outputs
+    first = node.inputs[0] if node.count else None
+    if operator.moves and isinstance(first, Computed) and first.imaginary:
+        parts = (replace(first, imaginary=None), replace(first, name=first.imaginary, imaginary=None))
+        real, imaginary = (_translate(replace(node, inputs=[part, *node.inputs[1:]])) for part in parts)
+        return [
+            replace(a, imaginary=b.name) if isinstance(a, Computed) and isinstance(b, Computed) else a
+            for a, b in zip(real, imaginary, strict=True)
+        ]
+    returned = operator.translate(node)
+    results: Sequence[Result] = returned if isinstance(returned, list) else [returned]
+    require(len(results) == len(outputs), f"it has {len(outputs)} outputs instead of {len(results)}")
+    return [_as_declared(node, *pair) for pair in zip(outputs, results, strict=True)]
+
+
+def _as_declared(node: Context, tensor: Tensor, result: Result) -> Value:
+    """In the tensor's type, and on its grid."""
+    graph = node.graph
+    if isinstance(result, np.ndarray):
+        return Constant(result, object())
+    if isinstance(result, Constant):
         return result
-    return replace(result, name=quantization.on_grid(node.graph, result.name, tensor))
+    if isinstance(result, str):
+        result = Computed(result, file_order(len(graph.shape(result))))
+    x, grid = (
+        lowering.cast(graph, result.name, quantization.graph_type(tensor)),
+        quantization.scale_and_zero(tensor),
+    )
+    stays = _operator(node).moves and grid == quantization.scale_and_zero(node.declared(0))
+    return replace(result, name=x if stays else quantization.on_grid(graph, x, tensor))

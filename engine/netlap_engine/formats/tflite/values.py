@@ -19,6 +19,7 @@ class Computed:
 
     name: str
     order: Shape
+    imaginary: str | None = None  # of a complex tensor, whose real part is `name`
 
     def file_shape(self, shape: Shape) -> Shape:
         return permuted(shape, inverse(self.order))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
 import tflite
 
 from netlap_engine import ops
@@ -101,7 +102,26 @@ def _resize(node: Context) -> Computed:
     top, left = ((step - is_linear) / 2 * node["half_pixel_centers"] for step in (down, across))
     mode = "linear" if is_linear else "round_up" if aligned else "floor"
     op = ops.Resize((size[0], size[1]), mode, (down, across), (top, left))
-    return each_image(node, lambda x: node.graph.add(op, x))
+    return each_image(node, lambda x: node.graph.add(op, x) if is_linear else _nearest(node, op, x))
+
+
+def _nearest(node: Context, op: ops.Resize, x: str) -> str:
+    """LiteRT works places out in float32, which at some sizes picks another pixel than exact arithmetic."""
+    graph, extents, places = node.graph, node.graph.shape(x)[2:], []
+    for size, step, extent in zip(op.size, op.step, extents, strict=True):
+        position = (
+            np.arange(size, dtype=np.float32) + np.float32(node["half_pixel_centers"] / 2)
+        ) * np.float32(step)
+        places.append(
+            np.minimum(np.floor(position.astype(np.float64) + node["align_corners"] / 2), extent - 1)
+        )
+    if node.is_float(x) and all(
+        np.array_equal(places[axis], op.taps(axis, extents[axis])[0]) for axis in (0, 1)
+    ):
+        return graph.add(op, x)
+    for axis, picked in enumerate(places, 2):
+        x = graph.add(ops.Gather(axis), x, lowering.constant(graph, picked, "int32"))
+    return x
 
 
 @translates("DEPTH_TO_SPACE", moves=True)

@@ -1,7 +1,8 @@
 """Custom operators: their options, and those that users register."""
 
 import struct
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from flatbuffers import flexbuffers
 
@@ -9,6 +10,8 @@ from netlap_engine.errors import ModelError
 from netlap_engine.formats import custom
 from netlap_engine.formats.tflite.context import Context
 from netlap_engine.formats.tflite.registry import Operator, Result
+
+_Option = TypeVar("_Option")
 
 
 def custom_options(node: Context) -> dict[str, Any]:
@@ -21,6 +24,14 @@ def custom_options(node: Context) -> dict[str, Any]:
         return {keys[index].AsKey: _plain(values[index], len(data)) for index in range(len(entries))}
     except (struct.error, ValueError, TypeError, LookupError, OverflowError, AssertionError):
         raise ModelError("its options are not a FlexBuffers map, or are damaged") from None
+
+
+def option(node: Context, name: str, kind: Callable[[Any], _Option], default: object = None) -> _Option:
+    value = custom_options(node).get(name, default)
+    try:
+        return kind(value)
+    except (TypeError, ValueError, OverflowError):
+        raise ModelError(f"its option {name} is missing, or of the wrong kind") from None
 
 
 def _plain(entry: Any, most: int) -> Any:
