@@ -3,9 +3,11 @@
 import pytest
 
 from netlap.measure.check.checking import check
-from netlap.measure.driver import reference
+from netlap.measure.driver.preparation import Preparation
 from netlap.measure.engines.own import load_network
 from netlap.measure.planning import subjects
+from netlap.measure.planning.planned import Planned
+from netlap.measure.planning.seats import seat_of
 from netlap.measure.protocol import orders
 from netlap_engine.internal import read_topology
 
@@ -21,9 +23,11 @@ def time_model(benchmark, pytestconfig):
     device, precision, threads = map(pytestconfig.getoption, ("device", "precision", "threads"))
 
     def time_model(model):
-        (subject,) = subjects.at_sizes(model, ())
+        subject = subjects.for_our_engine(model)
         expected, inputs = (
-            reference.expected_outputs(subject, precision),
+            Preparation().expected(
+                Planned(subject, "netlap", device, precision, seat_of(read_topology(), "all", threads))
+            ),
             orders.make_inputs(subject.workload),
         )
         placing = (

@@ -17,11 +17,12 @@ import netlap_engine
 from netlap import models
 from netlap.cli.console import friendly_errors
 from netlap.measure.check.checking import check
-from netlap.measure.check.expected import Array, Expected
+from netlap.measure.check.expected import Expected
 from netlap.measure.driver import reference
 from netlap.measure.planning import subjects
 from netlap.measure.protocol.orders import Method
 from netlap.measure.worker.loop import Timer
+from netlap.shapes import Array
 from netlap_engine import Graph, NetlapError, UnsupportedError, ops
 from netlap_engine.graph import Node
 from netlap_engine.passes import optimise
@@ -135,8 +136,11 @@ def checked_ms(name: str, run: Run, inputs: Arrays, expected: Expected) -> float
 
 def compare(name: str, rounds: int) -> str:
     model = models.one(name, None)
-    (subject,) = subjects.at_sizes(model, ())
-    expected, network = reference.expected_outputs(subject), netlap_engine.load(model.path, model.weights)
+    subject = subjects.for_our_engine(model)
+    expected, network = (
+        reference.whole_outputs(subject, "fp32"),
+        netlap_engine.load(model.path, model.weights),
+    )
     graph = optimise(network.graph())
     with (
         network.compile("vulkan", precision="fp16") as untuned,

@@ -9,6 +9,7 @@ import argparse
 from netlap import zoo
 from netlap.measure.driver import reference
 from netlap.measure.planning import subjects
+from netlap.measure.protocol.orders import ReferenceOrder
 from netlap.measure.worker import judging
 
 
@@ -18,10 +19,10 @@ def main() -> None:
     parser.add_argument("--stale", action="store_true", help="only those whose model or weights changed")
     arguments = parser.parse_args()
     for model in zoo.resolve(arguments.models or zoo.groups()):
-        (subject,) = subjects.at_sizes(model, ())
+        subject = subjects.for_our_engine(model)
         if arguments.stale and reference.shipped(subject) is not None:
             continue
-        expected = judging.run_reference(subject.workload).sampled(subject.signature)
+        expected = judging.judge(ReferenceOrder(subject.workload)).sampled(subject.signature)
         path = reference.shipped_file(subject)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(expected.to_bytes())

@@ -1,9 +1,22 @@
 """Shapes as users write them, and as result files hold them."""
 
+import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
 Shape = tuple[int, ...]
 Shapes = dict[str, Shape]
+
+
+def parse_shape(text: str) -> Shape | None:
+    """`1x128`, or `scalar`. None if it is neither."""
+    text = text.strip().lower()
+    if re.fullmatch(r"[1-9][0-9]{0,8}(x[1-9][0-9]{0,8})*", text):
+        return tuple(map(int, text.split("x")))
+    return () if text == "scalar" else None
 
 
 def format_shape(shape: Sequence[int | str | None]) -> str:

@@ -1,6 +1,7 @@
 """What a graph costs and what its outputs mean, for those who measure and compare it."""
 
 import contextlib
+import math
 import warnings
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
@@ -8,8 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from netlap_engine import ops
 from netlap_engine.errors import NetlapWarning
-from netlap_engine.graph import Graph
+from netlap_engine.graph import Graph, Node
 from netlap_engine.passes.quantize import is_quantized
 from netlap_engine.synthetic import make_input
 
@@ -18,16 +20,35 @@ def own_precision(graph: Graph) -> str:
     return "int8" if is_quantized(graph) else "fp32"
 
 
+def has_float_form(graph: Graph) -> bool:
+    """Whether a quantised graph can also be run without its rounding. Not if it computes its scales."""
+    return not any(isinstance(node.op, ops.IntegerProduct) for node in graph.nodes)
+
+
 def softmax_inputs(graph: Graph) -> dict[str, str]:
     """For each output that is a softmax's result, perhaps rearranged, the tensor that went into it."""
-    nodes = {node.name: node for node in graph.nodes}
+    makers = _makers(graph, (ops.Identity, ops.Reshape, ops.Transpose))
+    return {name: node.inputs[0] for name, node in makers.items() if isinstance(node.op, ops.Softmax)}
+
+
+def rankings(graph: Graph) -> dict[str, tuple[str, tuple[int, int, int]]]:
+    """For each output that holds the places of the best scores: the scores, as (outer, ranked, inner)."""
     found = {}
+    for name, node in _makers(graph, (ops.Identity, ops.Reshape, ops.Cast)).items():
+        if isinstance(node.op, ops.Ranking) and 0 not in graph.shape(name):
+            shape, axis = graph.shape(node.inputs[0]), node.op.axis
+            found[name] = node.inputs[0], (math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
+    return found
+
+
+def _makers(graph: Graph, passed_over: tuple[type, ...]) -> dict[str, Node]:
+    nodes, found = {node.name: node for node in graph.nodes}, {}
     for name in graph.outputs:
         node = nodes.get(name)
-        while node is not None and node.op.type in ("Identity", "Reshape", "Transpose"):
+        while node is not None and isinstance(node.op, passed_over):
             node = nodes.get(node.inputs[0])
-        if node is not None and node.op.type == "Softmax":
-            found[name] = node.inputs[0]
+        if node is not None:
+            found[name] = node
     return found
 
 

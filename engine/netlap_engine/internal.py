@@ -7,7 +7,7 @@ from netlap_engine import affinity, cache, cpulist, formats, inspection, verify
 from netlap_engine.backends import why_no_cpu_kernels
 from netlap_engine.backends.vulkan.gpu import choose as choose_gpu
 from netlap_engine.errors import nearest
-from netlap_engine.synthetic import make_input
+from netlap_engine.synthetic import make_typed_input
 from netlap_engine.topology import Topology, files, read_topology
 from netlap_engine.topology.free_memory import available_memory
 
@@ -16,7 +16,7 @@ __all__ = [  # noqa: RUF022 - by subject
     "formats",  # what each format is like, and what a file declares
     "inspection",  # what a graph costs, and what its outputs mean
     "verify",  # two graphs, layer by layer
-    "make_input",  # peers must get the input that int8 is calibrated on
+    "make_typed_input",  # peers must get the input that int8 is calibrated on
     # The machine. A cell is planned on the same view of it that the engine runs on.
     "Topology",
     "read_topology",  # its cores and their speeds

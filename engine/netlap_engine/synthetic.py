@@ -68,24 +68,27 @@ def make_input(shape: Shape, seed: int = 0) -> Array:
 
 
 def make_inputs(tensors: Mapping[str, Tensor], seed: int = 0) -> dict[str, Values]:
-    return {name: _make_typed(name, tensor, seed + i) for i, (name, tensor) in enumerate(tensors.items())}
+    return {
+        name: make_typed_input(name, tensor.shape, tensor.dtype, seed + i)
+        for i, (name, tensor) in enumerate(tensors.items())
+    }
 
 
-def _make_typed(name: str, tensor: Tensor, seed: int) -> Values:
+def make_typed_input(name: str, shape: Shape, type_name: str, seed: int) -> Values:
     """Bytes are a picture. Wider integers and truth values must do as token ids, masks and lengths.
 
     So they are 0 or 1, and each row begins with a 1. A vector, which may hold lengths, is all ones. Token
     types are all zeros, since some models have only one.
     """
-    noise, dtype = make_input(tensor.shape, seed), np.dtype(tensor.dtype)
-    if dtype.kind == "f":
+    noise, dtype = make_input(shape, seed), np.dtype(type_name)
+    if dtype.kind not in "iub":
         return noise.astype(dtype, copy=False)
     if dtype.kind != "b" and dtype.itemsize == 1:
         return np.asarray(np.minimum(256 * noise, 255) // 1 + np.iinfo(dtype).min).astype(dtype)
     if re.search("token_?type|segment_?id", name, re.IGNORECASE):
-        return np.zeros(tensor.shape, dtype)
+        return np.zeros(shape, dtype)
     if noise.ndim < 2:
-        return np.ones(tensor.shape, dtype)
+        return np.ones(shape, dtype)
     noise[..., 0] = 1
     return (noise > 0.4).astype(dtype)
 

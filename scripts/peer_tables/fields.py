@@ -29,7 +29,7 @@ def caveats(result: Result) -> list[str]:
     if effective.fallbacks:
         more = f" (and {len(effective.fallbacks) - 1} more)" * (len(effective.fallbacks) > 1)
         found.append(effective.fallbacks[0] + more)
-    if str(limit := effective.details.get("isa_limit")).startswith("cannot"):
+    if str(limit := effective.details.get("isa_limit")).startswith(("cannot", "its wheel")):
         found.append(str(limit))
     if effective.software:
         found.append("a software GPU")

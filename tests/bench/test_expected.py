@@ -10,6 +10,7 @@ from netlap.measure.check.checking import check
 from netlap.measure.check.expected import Expected, Output
 from netlap.measure.driver import reference
 from netlap.measure.planning import subjects
+from netlap.measure.protocol.orders import ReferenceOrder
 from netlap.measure.worker import judging
 
 ZOO = zoo.resolve(zoo.groups())
@@ -92,7 +93,7 @@ def test_nothing_is_right_against_a_reference_that_is_not_finite():
 
 
 def test_every_zoo_model_has_samples_for_its_present_text_and_weights():
-    stale = [model.name for model in ZOO if reference.shipped(subjects.at_sizes(model, ())[0]) is None]
+    stale = [model.name for model in ZOO if reference.shipped(subjects.for_our_engine(model)) is None]
     assert not stale, REGENERATE
     assert len(list(reference.SHIPPED.glob("*/*.npz"))) == len(ZOO)
 
@@ -113,8 +114,8 @@ def test_samples_are_not_used_for_another_size_seed_or_fork():
     ],
 )
 def test_the_shipped_samples_are_the_references(model):
-    (subject,) = subjects.at_sizes(model, ())
-    fresh, shipped = judging.run_reference(subject.workload), reference.shipped(subject)
+    subject = subjects.for_our_engine(model)
+    fresh, shipped = judging.judge(ReferenceOrder(subject.workload)), reference.shipped(subject)
     assert shipped is not None, REGENERATE
     assert [output.size for output in shipped.outputs] == [o.size for o in fresh.outputs], REGENERATE
     kept = [replace(o, size=o.values.size) if o.boxes else o for o in shipped.outputs]  # only the best boxes

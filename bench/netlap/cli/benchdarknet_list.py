@@ -9,6 +9,7 @@ import netlap_engine
 from netlap import zoo
 from netlap.cli.benchdarknet_arguments import Arguments
 from netlap.cli.console import say, warn
+from netlap.inputs.wishes import Wishes
 from netlap.measure.driver.rig import Rig
 from netlap.measure.planning import subjects
 from netlap.measure.planning.planned import Planned
@@ -111,16 +112,20 @@ def _measure(rig: Rig, follower: _Follower, subject: Subject, gpu: Gpu | None) -
 def _networks(arguments: Arguments) -> Iterable[Subject]:
     """The user's model is loaded now, to be refused before the header; the zoo's are loaded in turn."""
     if arguments.param is None:
-        return (subjects.at_sizes(model, ())[0] for model in zoo.resolve(["darknet"]))
+        return (subjects.for_our_engine(model) for model in zoo.resolve(["darknet"]))
     found = []
     for model in zoo.resolve([arguments.param]):
-        network = netlap_engine.load(model.path, model.weights)
-        if arguments.shapes and len(arguments.shapes) != len(network.inputs):
-            inputs = ", ".join(network.inputs)
-            raise UsageError(f"shape= has {len(arguments.shapes)} shapes, but the inputs are: {inputs}")
-        batch = (1,) * formats.format_of(model.path).has_batch
-        shapes = {name: batch + shape for name, shape in zip(network.inputs, arguments.shapes, strict=False)}
-        found += subjects.at_shapes(model, network, [shapes])
+        inputs = [port.name for port in subjects.describe(model.path).inputs]
+        if arguments.shapes and len(arguments.shapes) != len(inputs):
+            raise UsageError(
+                f"shape= has {len(arguments.shapes)} shapes, but the inputs are: {', '.join(inputs)}"
+            )
+        kind = formats.format_of(model.path)
+        shapes = ((*shape[1:], *shape[:1]) if kind.channels_last else shape for shape in arguments.shapes)
+        wishes = Wishes(
+            {name: (1,) * kind.has_batch + shape for name, shape in zip(inputs, shapes, strict=False)}
+        )
+        found.append(subjects.for_our_engine(model, wishes))
     return found
 
 

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from netlap.cli.console import plain, warn
-from netlap.cli.options import ForkOption, ModelArgument, SizeOption, WeightsOption, open_model
-
-if TYPE_CHECKING:
-    from netlap.zoo import Model
-    from netlap_engine import Network
+from netlap.cli.console import plain
+from netlap.cli.options import InputOptions, ModelArgument
 
 OutArgument = Annotated[
     str,
@@ -22,9 +18,7 @@ OutArgument = Annotated[
 def convert(
     model: ModelArgument,
     out: OutArgument,
-    weights: WeightsOption = None,
-    fork: ForkOption = None,
-    size: SizeOption = None,
+    options: InputOptions,
     precision: Annotated[
         str | None,
         typer.Option(
@@ -43,14 +37,9 @@ def convert(
     from netlap_engine.internal import formats
 
     written = formats.check_destination(user_path(out))
-    found, network, shapes = open_model(model, weights, fork, size)
-    known = network.graph(input_shapes=shapes).tensors  # an ONNX tensor's name may hold a comma
+    opened = options.open(model)
+    known = opened.graph.tensors  # an ONNX tensor's name may hold a comma
     ends = [name for text in outputs or () for name in ([text] if text in known else text.split(","))]
-    network.save(written[0], input_shapes=shapes, outputs=ends or None, precision=precision)
-    warn_if_synthetic(found, network)
+    opened.network.save(written[0], outputs=ends or None, precision=precision, **opened.fixed)
+    opened.warn_if_synthetic("the weights written are synthetic")
     print(*map(plain, written), sep="\n")
-
-
-def warn_if_synthetic(model: Model, network: Network) -> None:
-    if network.metadata["weights"] == "synthetic":
-        warn(f"{model.name} has no weights file, so the weights written are synthetic")

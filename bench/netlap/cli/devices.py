@@ -24,14 +24,15 @@ def devices(
         float, typer.Option("--timeout", metavar="S", min=0.1, max=3600, help="For each GPU's probe.")
     ] = 30.0,
 ) -> None:
-    """List the CPUs and GPUs, try each GPU, and say what is wrong with any that fails."""
+    """List the CPUs, GPUs and other engines' accelerators, and say what is wrong with any that fails."""
     import json
 
     from netlap_engine import find_gpus
 
     survey = find_gpus(probe=True, timeout=timeout)
+    accelerators = _accelerators(timeout)
     if as_json:
-        print(json.dumps(for_scripts(survey), indent=2))
+        print(json.dumps({**for_scripts(survey), "accelerators": accelerators}, indent=2))
         return
     _print_cpu(_cpu())
     for gpu in survey.gpus:
@@ -40,6 +41,10 @@ def devices(
         print("\nNo working hardware GPU was found.")
     for problem in survey.problems:
         print(plain(f"problem: {problem}"))
+    if accelerators:
+        print("\nOther engines' accelerators, for --device:")
+        rows = [(each["device"], each["name"], _state(each)) for each in accelerators]
+        print_table(("device", "name", "state"), rows)
 
 
 def for_scripts(survey: GpuSurvey) -> dict[str, Any]:
@@ -54,6 +59,48 @@ def for_scripts(survey: GpuSurvey) -> dict[str, Any]:
         for gpu in survey.gpus
     ]
     return {"cpu": _cpu(), "gpus": gpus, "problems": survey.problems}
+
+
+def _accelerators(timeout_s: float) -> list[dict[str, Any]]:
+    from concurrent.futures import ThreadPoolExecutor
+
+    from netlap.measure import engines
+    from netlap.measure.engines.base import Accelerator, Engine
+    from netlap.measure.planning.accelerators import offered_by
+    from netlap_engine import DeviceError
+
+    def of(engine: str) -> dict[str, Accelerator]:
+        try:
+            return offered_by(engine, timeout_s)
+        except DeviceError as error:
+            return {f"{engine}:": Accelerator("", "", (), problem=str(error))}
+
+    adapters = {name: engines.locate(name) for name in engines.PEERS}
+    asked = [
+        name
+        for name, each in adapters.items()
+        if each.accelerators is not Engine.accelerators and not each.missing()
+    ]
+    with ThreadPoolExecutor() as pool:
+        return [
+            {
+                "device": device,
+                "name": each.description,
+                "precisions": each.precisions,
+                "software": each.software,
+                "problem": each.problem,
+            }
+            for offered in pool.map(of, asked)
+            for device, each in offered.items()
+        ]
+
+
+def _state(accelerator: dict[str, Any]) -> str:
+    if accelerator["problem"]:
+        return f"not usable: {accelerator['problem']}"
+    return ", ".join(accelerator["precisions"]) + "; software, so never ranked" * bool(
+        accelerator["software"]
+    )
 
 
 def _cpu() -> dict[str, Any]:

@@ -24,6 +24,7 @@ from netlap.cli import (
     zoo,
 )
 from netlap.cli.console import friendly_errors
+from netlap.cli.groups import with_groups
 
 app = typer.Typer(
     add_completion=False,
@@ -33,18 +34,18 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 app.command()(run.run)
-app.command()(profile.profile)
+app.command()(with_groups(profile.profile))
 app.command()(report.report)
 app.command()(compare.compare)
 app.command("import")(import_logs.import_logs)
 app.command()(devices.devices)
 app.command()(zoo.zoo)
-app.command()(info.info)
-app.command()(convert.convert)
-app.command()(quantize.quantize)
-app.command()(verify.verify)
-app.command()(pictures.classify)
-app.command()(pictures.detect)
+app.command()(with_groups(info.info))
+app.command()(with_groups(convert.convert))
+app.command()(with_groups(quantize.quantize))
+app.command()(with_groups(verify.verify))
+app.command()(with_groups(pictures.classify))
+app.command()(with_groups(pictures.detect))
 
 
 def _print_version(asked: bool) -> None:

@@ -7,24 +7,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from netlap.cli.console import print_table, say, warn
+from netlap.cli.console import print_table, say
 from netlap.cli.options import (
-    BgrOption,
     DeviceOption,
-    FitOption,
-    ForkOption,
-    MeanOption,
     ModelArgument,
+    ModelOptions,
+    Opened,
+    PictureOptions,
     PrecisionOption,
-    ScaleOption,
-    SizeOption,
-    WeightsOption,
-    open_model,
 )
 
 if TYPE_CHECKING:
     from netlap.vision.preparation import Array, Preprocessing
-    from netlap.zoo import Model
     from netlap_engine import Runner
 
 Picture = Annotated[Path, typer.Argument(metavar="PICTURE", help="A picture file.", show_default=False)]
@@ -38,13 +32,9 @@ def classify(
     picture: Picture,
     labels: Labels = None,
     top: Annotated[int, typer.Option("--top", min=1, metavar="K", help="How many classes to show.")] = 5,
-    weights: WeightsOption = None,
-    fork: ForkOption = None,
-    size: SizeOption = None,
-    fit: FitOption = None,
-    mean: MeanOption = None,
-    scale: ScaleOption = None,
-    bgr: BgrOption = False,
+    *,
+    options: ModelOptions,
+    preparing: PictureOptions,
     device: DeviceOption = "cpu",
     precision: PrecisionOption = None,
 ) -> None:
@@ -53,13 +43,13 @@ def classify(
     from netlap.vision import pictures, preparation, tasks
     from netlap.vision.labels import read_labels
 
-    found, network, shapes = open_model(model, weights, fork, size)
-    graph = network.graph(input_shapes=shapes)
+    opened = options.open(model)
+    graph = opened.graph
     names = read_labels(labels and user_path(labels), tasks.class_count(graph))
-    how = preparation.adjusted(preparation.usual(network.metadata, "classify"), fit, mean, scale, bgr)
+    how = preparing.preprocessing(graph, "classify")
     prepared = preparation.prepare(pictures.read(picture), tasks.picture_input(graph), how)
-    _announce(found, network.metadata["weights"], how)
-    runner = network.compile(device, precision=precision, input_shapes=shapes, outputs=graph.outputs[:1])
+    _announce(opened, how)
+    runner = opened.network.compile(device, precision=precision, **opened.fixed, outputs=graph.outputs[:1])
     (scores,) = _run_once(runner, prepared.tensor).values()
     rows = [(kind, f"{share:.4f}", names[kind]) for kind, share in tasks.best_classes(scores, top)]
     print_table(("class", "probability", "label"), rows, right=("class", "probability"))
@@ -86,13 +76,9 @@ def detect(
         str | None,
         typer.Option("--decoder", metavar="NAME", help="For exports that end in a table: yolov5 or yolov8."),
     ] = None,
-    weights: WeightsOption = None,
-    fork: ForkOption = None,
-    size: SizeOption = None,
-    fit: FitOption = None,
-    mean: MeanOption = None,
-    scale: ScaleOption = None,
-    bgr: BgrOption = False,
+    *,
+    options: ModelOptions,
+    preparing: PictureOptions,
     device: DeviceOption = "cpu",
     precision: PrecisionOption = None,
 ) -> None:
@@ -104,15 +90,15 @@ def detect(
 
     out = out and user_path(out)
     out_format = pictures.check_destination(out, picture) if out else ""
-    found, network, shapes = open_model(model, weights, fork, size)
-    graph = network.graph(input_shapes=shapes)
+    opened = options.open(model)
+    graph = opened.graph
     finder = BoxFinder(graph, decoder=decoder, threshold=threshold, overlap=overlap)
     names = read_labels(labels and user_path(labels), finder.classes)
-    how = preparation.adjusted(preparation.usual(network.metadata, "detect", decoder), fit, mean, scale, bgr)
+    how = preparing.preprocessing(graph, "detect", decoder)
     original = pictures.read(picture)
     prepared = preparation.prepare(original, tasks.picture_input(graph), how)
-    _announce(found, network.metadata["weights"], how)
-    runner = network.compile(device, precision=precision, input_shapes=shapes, outputs=finder.tensors)
+    _announce(opened, how)
+    runner = opened.network.compile(device, precision=precision, **opened.fixed, outputs=finder.tensors)
     boxes = tasks.placed_boxes(
         finder.find(_run_once(runner, prepared.tensor)), prepared, original.size, names
     )
@@ -123,9 +109,8 @@ def detect(
         pictures.write_with_boxes(original, boxes, out, out_format)
 
 
-def _announce(model: Model, weights: object, how: Preprocessing) -> None:
-    if weights == "synthetic":
-        warn(f"{model.name} has no weights file, so its answers mean nothing; give --weights")
+def _announce(opened: Opened, how: Preprocessing) -> None:
+    opened.warn_if_synthetic("its answers mean nothing; give --weights")
     say(f"input: {how.describe()}")
 
 

@@ -12,18 +12,17 @@ from netlap.cli.console import EXIT_FAILED, plain, print_table, say, warn
 from netlap.cli.options import (
     MASK_FORMS,
     DeviceOption,
-    ForkOption,
+    EngineOptionOption,
+    InputOptions,
     ModelArgument,
     PrecisionOption,
-    SizeOption,
     ThreadsOption,
     TuneOption,
-    WeightsOption,
-    open_model,
 )
 
 if TYPE_CHECKING:
-    from netlap.measure.check.expected import Expected
+    from netlap.measure.planning.planned import Planned
+    from netlap.measure.planning.seats import Seat
     from netlap.measure.planning.subjects import Subject
     from netlap.profiling.breakdown import Breakdown, Cost
 
@@ -48,40 +47,35 @@ def profile(
         typer.Option("--out", metavar="FILE", help="Also write a .csv, or a .json trace for Perfetto."),
     ] = None,
     tune: TuneOption = False,
-    weights: WeightsOption = None,
-    fork: ForkOption = None,
-    size: SizeOption = None,
+    engine: Annotated[
+        str | None,
+        typer.Option("--engine", metavar="NAME", help="Whose own profiler to ask. Default: netlap."),
+    ] = None,
+    engine_option: EngineOptionOption = None,
+    *,
+    options: InputOptions,
 ) -> None:
     """Show where a network's time goes, step by step."""
     from netlap.devices import is_gpu
-    from netlap.measure.check import checking
-    from netlap.measure.planning import subjects
-    from netlap.profiling import breakdown, export
+    from netlap.profiling import export, session
 
     path = None if out is None else export.destination(out)
-    threads, pinned = _threads_and_cpus(device, threads, cpus)
-    found, network, shapes = open_model(model, weights, fork, size)
+    seat = _seat(device, threads, cpus)
+    planned = _cell(options.subject(model), seat, engine, device, precision, engine_option)
+    name = planned.subject.name
     if is_gpu(device):  # a driver can take long over shaders that it has not seen
-        say(f"compiling {found.name} for {device}")
-    with _tuning_line(found.name) if tune else contextlib.nullcontext(False) as progress:
-        runner = network.compile(
-            device, precision=precision, threads=threads, cpus=pinned, input_shapes=shapes, tune=progress
-        )
-    with runner:
-        say("checking the output")
-        (subject,) = subjects.at_shapes(found, network, [shapes], fork)
-        inputs = runner.synthetic_inputs()
-        precision = runner.settings.precision
-        check = checking.check(runner.run(inputs), _expected(subject, precision), precision)
-        if check.verdict == "wrong":
-            say(f"error: nothing was timed, because the output is wrong: {check.message}")
-            raise typer.Exit(EXIT_FAILED)
-        say("timing")
-        result = breakdown.measure(runner, inputs, loops)
+        say(f"compiling {name} for {device}")
+    with _tuning_line(name) if tune else contextlib.nullcontext() as progress:
+        check, result = session.profile(planned, loops, progress, say)
+    if result is None:
+        say(f"error: nothing was timed, because the output is wrong: {check.message}")
+        raise typer.Exit(EXIT_FAILED)
+    if check.verdict == "unchecked":
+        warn(f"the output was not checked: {check.message}")
     _print_steps(result)
-    _print_summary(f"{found.name} {subject.input_shape}", result, check.verdict)
+    _print_summary(f"{name} {planned.subject.input_shape}", result, check.verdict)
     if path is not None:
-        export.write(path, found.name, result)
+        export.write(path, name, result)
 
 
 @contextlib.contextmanager
@@ -95,38 +89,54 @@ def _tuning_line(subject: str) -> Iterator[Callable[[int, int], None]]:
         line.clear()
 
 
-def _threads_and_cpus(
-    device: str, threads: int | None, mask: str | None
-) -> tuple[int | None, tuple[int, ...] | None]:
+def _seat(device: str, threads: int | None, mask: str | None) -> Seat:
     """As in a sweep: a thread on each CPU, fastest first."""
+    from netlap.measure.planning.seats import Seat, seat_of
+    from netlap.results.records import Placement
     from netlap_engine import UsageError
     from netlap_engine.internal import affinity, read_topology
 
     if device != "cpu":
         if threads is not None or mask is not None:
             raise UsageError(f"--threads and --cpus go with --device cpu, not {device}")
-        return None, None
+        return Seat(None, None, None, Placement(), 1)
     topology = read_topology()
     allowed = None if mask is None else topology.mask(mask)
-    order = topology.fastest_first(allowed)
     count = threads or topology.default_threads(allowed)
-    if count > len(order):
-        raise UsageError(f"--threads is {count}, but only {len(order)} CPUs may be used")
+    if count > (most := len(topology.fastest_first(allowed))):
+        raise UsageError(f"--threads is {count}, but only {most} CPUs may be used")
     if not affinity.available():
         say("note: this operating system cannot pin threads to CPUs, so they run unpinned")
-        return count, None
-    return count, order[:count]
+    return seat_of(topology, mask or "all", count)
 
 
-def _expected(subject: Subject, precision: str) -> Expected | None:
-    from netlap.measure.driver.reference import expected_outputs
-    from netlap.measure.protocol.messages import RoundFailed
+def _cell(
+    subject: Subject,
+    seat: Seat,
+    engine: str | None,
+    device: str,
+    precision: str | None,
+    options: list[str] | None,
+) -> Planned:
+    from netlap.devices import engine_of
+    from netlap.measure import engines
+    from netlap.measure.planning import accelerators
+    from netlap.measure.planning.plan import require_takers_of_options
+    from netlap.measure.planning.planned import Planned
+    from netlap.measure.planning.sweep import make_sweep
+    from netlap_engine import UsageError
 
-    try:
-        return expected_outputs(subject, precision)
-    except RoundFailed as error:
-        warn(f"the output cannot be checked, because the reference failed: {error}")
-        return None
+    implied = engine_of(device)
+    if implied and engine not in (None, implied):
+        raise UsageError(f"the device {device} is {implied}'s, not {engine}'s")
+    engine = implied or engine or "netlap"
+    engines.find(engine)
+    sweep = make_sweep({"engine": engine, "engine_option": options or None, "precision": precision})
+    require_takers_of_options(sweep)
+    if obstacle := subject.obstacle(engine):
+        raise obstacle
+    usual = accelerators.usual_precision(subject, accelerators.find(device) if implied else None)
+    return Planned(subject, engine, device, precision or usual, seat, options=sweep.options_for(engine))
 
 
 def _print_steps(result: Breakdown) -> None:
@@ -138,7 +148,7 @@ def _print_steps(result: Breakdown) -> None:
             ", ".join(step.sources),
             step.type,
             step.kernel,
-            format_shape(step.shape),
+            format_shape(step.shape) if step.shape else "-",
             *_numbers(cost)[: len(numbers)],
         )
         for step, cost in zip(result.steps, result.costs(), strict=True)

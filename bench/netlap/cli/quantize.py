@@ -10,18 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from netlap.cli.console import plain, print_table, say, warn
-from netlap.cli.convert import OutArgument, warn_if_synthetic
-from netlap.cli.options import (
-    BgrOption,
-    FitOption,
-    ForkOption,
-    MeanOption,
-    ModelArgument,
-    ScaleOption,
-    SizeOption,
-    WeightsOption,
-    open_model,
-)
+from netlap.cli.convert import OutArgument
+from netlap.cli.options import ModelArgument, ModelOptions, PictureOptions
 
 if TYPE_CHECKING:
     from netlap.vision.calibration import Loss
@@ -44,13 +34,9 @@ def quantize(
             "--percentile", metavar="P", help="The share of values that each range covers; 100 is min-max."
         ),
     ] = 100,
-    weights: WeightsOption = None,
-    fork: ForkOption = None,
-    size: SizeOption = None,
-    fit: FitOption = None,
-    mean: MeanOption = None,
-    scale: ScaleOption = None,
-    bgr: BgrOption = False,
+    *,
+    options: ModelOptions,
+    preparing: PictureOptions,
 ) -> None:
     """Calibrate a model on pictures, and write it in int8."""
     import netlap_engine
@@ -59,14 +45,14 @@ def quantize(
     from netlap_engine.internal import formats
 
     written = formats.check_destination(user_path(out))
-    found, network, shapes = open_model(model, weights, fork, size)
-    graph = network.graph(input_shapes=shapes)
+    opened = options.open(model)
+    network, shapes, graph = opened.network, opened.workload.input_shapes, opened.graph
     shape = tasks.picture_input(graph)
-    how = preparation.adjusted(preparation.usual(network.metadata, tasks.task(graph)), fit, mean, scale, bgr)
+    how = preparing.preprocessing(graph, tasks.task(graph))
     paths, others = pictures.in_folder(user_path(images))
     if others:
         warn(f"passed over {len(others)} of the files, whose names are not a picture's, such as {others[0]}")
-    warn_if_synthetic(found, network)
+    opened.warn_if_synthetic("the weights written are synthetic")
     say(f"input: {how.describe()}")
 
     def inputs(doing: str, chosen: Sequence[Path]) -> Iterator[preparation.Array]:

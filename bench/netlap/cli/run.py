@@ -9,7 +9,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from netlap.cli.console import EXIT_FAILED, say, terminate_as_interrupt
-from netlap.cli.options import DEVICE_NAMES, MASK_FORMS, PRECISION_HELP, ForkOption, TuneOption, WeightsOption
+from netlap.cli.options import (
+    DEVICE_NAMES,
+    MASK_FORMS,
+    PRECISION_HELP,
+    EngineOptionOption,
+    ForkOption,
+    InputOption,
+    ShapeOption,
+    TuneOption,
+    WeightsOption,
+)
 
 if TYPE_CHECKING:
     from netlap.measure.driver.session import SweepRun
@@ -42,10 +52,14 @@ def run(
         Texts, _value("1,2,4", "Thread counts. Default: those that suit this machine.")
     ] = None,
     cpus: Annotated[Texts, _value("MASK", f"{MASK_FORMS}. Repeatable.")] = None,
-    device: Annotated[Texts, _value("cpu,vulkan", f"{DEVICE_NAMES}.")] = None,
+    device: Annotated[Texts, _value("cpu,vulkan", f"{DEVICE_NAMES}; or ENGINE:ACCELERATOR.")] = None,
     precision: Annotated[Texts, _value("fp32,fp16", PRECISION_HELP)] = None,
     engine: Annotated[Texts, _value("NAME,NAME", "Default: netlap.")] = None,
     size: Annotated[Texts, _value("416,640x480", "Input sizes. Default: the model's own.")] = None,
+    shape: ShapeOption = None,
+    input: InputOption = None,
+    batch: Annotated[Texts, _value("1,4", "Batch sizes. Default: the model's own.")] = None,
+    engine_option: EngineOptionOption = None,
     pace: Annotated[Texts, _value("FPS,FPS", "Start runs at this rate; 0 is back to back.")] = None,
     weights: WeightsOption = None,
     fork: ForkOption = None,
@@ -63,6 +77,7 @@ def run(
     cold: Annotated[bool, _flag("--cold", "Load without the page cache and the code cache.")] = False,
     tune: TuneOption = False,
     layers: Annotated[bool, _flag("--layers", "Also record each step's time, in a separate pass.")] = False,
+    tolerance: Annotated[Text, _value("X", "The largest relative error. Default: by precision.")] = None,
     timeout: Annotated[Text, _value("S", "For any one step, such as a load or a run. Default: 600.")] = None,
     host: Annotated[Text, _value("NAME", "This machine's name in the results.")] = None,
     on: Annotated[Texts, _value("HOST,HOST", "Measure on these machines instead, over ssh.")] = None,
@@ -98,6 +113,8 @@ def run(
 def _print_plan(sweep: SweepRun) -> None:
     from netlap.cli.tables import print_plan
 
+    for obstacle in dict.fromkeys(str(each.obstacle) for each in sweep.plan.cells if each.obstacle):
+        say(f"note: some cells will fail: {obstacle}")
     cells = [(planned.cell, planned.seat.placement.cores) for planned in sweep.plan.cells]
     print_plan(cells, len(sweep.pending()))
 

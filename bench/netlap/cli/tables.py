@@ -5,22 +5,43 @@ from collections.abc import Callable, Iterable, Sequence
 
 from netlap.cli.console import plain, print_table, say, warn
 from netlap.devices import is_gpu
-from netlap.results.records import OK, Cell
+from netlap.results.records import MISHAPS, OK, Cell, Check
 from netlap.results.summary import NEGATIVE_SCALING, Result, fastest
 from netlap.text import counted, error_figure
 
 _CELL_COLUMNS: dict[str, Callable[[Cell], object]] = {
     "model": lambda cell: cell.model,
     "input": lambda cell: cell.input_shape,
+    "data": lambda cell: cell.inputs and cell.inputs[:6],
     "engine": lambda cell: cell.engine,
     "device": lambda cell: cell.device,
     "precision": lambda cell: cell.precision,
     "threads": lambda cell: cell.threads,
     "cpus": lambda cell: cell.cpus,
     "fps": lambda cell: cell.pace and f"{cell.pace:g}",
+    "options": lambda cell: cell.options,
 }
-_USUAL = {"engine": "netlap", "precision": "fp32", "fps": None}
+_USUAL = {"data": None, "options": None, "engine": "netlap", "precision": "fp32", "fps": None}
+_FIGURES: dict[str, Callable[[Result], object]] = {
+    "loops": lambda r: r.totals.loops or "-",
+    "min ms": lambda r: milliseconds(r.totals.min_ms),
+    "max ms": lambda r: milliseconds(r.totals.max_ms),
+    "avg ms": lambda r: milliseconds(r.totals.avg_ms),
+    "median ms": lambda r: milliseconds(r.median_ms),
+    "burst ms": lambda r: milliseconds((r.burst_and_sustained_ms or (None, None))[0]),
+    "sustained ms": lambda r: milliseconds((r.burst_and_sustained_ms or (None, None))[1]),
+    "items/s": lambda r: _rounded(r.items_per_s, 1),
+    "first result ms": lambda r: _rounded(r.ready_ms(cold=False)),
+    "cold ms": lambda r: _rounded(r.ready_ms(cold=True)),
+    "peak MB": lambda r: _rounded(r.peak_memory_mb),
+    "placed": lambda r: (
+        f"{share:.0%}" if isinstance(share := r.effective.details.get("placed"), float) else "-"
+    ),
+    "error": lambda r: error_figure(r.error) or "-",
+}
+_OCCASIONAL = ("burst ms", "sustained ms", "items/s", "cold ms", "placed")
 _SLOWEST_LAYERS = 5
+_NEAR_MISS = 1e-2  # an engine's approximations can explain this much
 
 
 def cell_columns(cells: Sequence[Cell]) -> tuple[list[str], list[list[object]]]:
@@ -32,6 +53,10 @@ def cell_columns(cells: Sequence[Cell]) -> tuple[list[str], list[list[object]]]:
 
 def milliseconds(value: float | None) -> str:
     return "-" if value is None else f"{value:.{3 if value < 1 else 2}f}"
+
+
+def _rounded(value: float | None, digits: int = 0) -> str:
+    return "-" if value is None else f"{value:.{digits}f}"
 
 
 def print_plan(cells: Sequence[tuple[Cell, str | None]], rounds: int, hosts: Sequence[str] = ()) -> None:
@@ -46,29 +71,28 @@ def print_plan(cells: Sequence[tuple[Cell, str | None]], rounds: int, hosts: Seq
 
 def print_results(results: Sequence[Result]) -> None:
     header, rows = cell_columns([result.cell for result in results])
-    soak = any(result.burst_and_sustained_ms for result in results)
-    times = ["min", "max", "avg", "median", *["burst", "sustained"] * soak]
+    figures = {name: [get(result) for result in results] for name, get in _FIGURES.items()}
+    shown = [name for name in figures if name not in _OCCASIONAL or set(figures[name]) - {"-"}]
     reduced = "precision" in header
-    for row, result in zip(rows, results, strict=True):
-        totals = result.totals
-        values = [totals.min_ms, totals.max_ms, totals.avg_ms, result.median_ms]
-        values += (result.burst_and_sustained_ms or (None, None)) if soak else ()
-        notes = [*result.warning_kinds] if result.status == OK else [result.status]
+    for index, (row, result) in enumerate(zip(rows, results, strict=True)):
+        notes = [result.status] * (result.status != OK)
+        notes += result.warning_kinds if result.timed or result.status == OK else ()
         notes += ["emulated"] * result.emulated
-        row += [totals.loops or "-", *map(milliseconds, values), error_figure(result.error) or "-"]
-        row += [*[result.arithmetic or "-"] * reduced, ", ".join(notes)]
-    times = [f"{name} ms" for name in times]
-    figures = ["loops", *times, "error"]
-    print_table(
-        [*header, *figures, *["arithmetic"] * reduced, "notes"], rows, right=["threads", "fps", *figures]
-    )
+        row += [
+            *(figures[name][index] for name in shown),
+            *[result.arithmetic or "-"] * reduced,
+            ", ".join(notes),
+        ]
+    print_table([*header, *shown, *["arithmetic"] * reduced, "notes"], rows, right=["threads", "fps", *shown])
 
 
 def print_best(results: Sequence[Result]) -> None:
-    """Only like is ranked with like: one model at one size and pace."""
+    """Only like is ranked with like: one model at one size and pace, on the same data."""
     groups = defaultdict(list)
     for result in results:
-        groups[result.cell.model, result.cell.input_shape, result.cell.pace].append(result)
+        groups[result.cell.model, result.cell.input_shape, result.cell.inputs, result.cell.pace].append(
+            result
+        )
     lines = []
     for group in groups.values():
         best = fastest(group)
@@ -125,12 +149,20 @@ def print_slowest_layers(results: Iterable[Result]) -> None:
             print_table(("layers", "kernel", "ms"), rows, right=["ms"])
 
 
+def _is_near_miss(check: Check) -> bool:
+    return check.verdict == "wrong" and (check.tolerance or 1) < (check.error or 1) < _NEAR_MISS
+
+
 def print_warnings(results: Iterable[Result], prefix: str = "") -> None:
     """Each kind once, with the first cell that has it; the result file has them all."""
     by_kind = defaultdict(list)
     for result in results:
         if result.status != OK:
-            warn(f"{prefix}{result.cell.describe()}: {result.status}: {result.deciding.message}")
+            kept = "; its times are those of the rounds that finished" * bool(result.timed)
+            again = "; --resume tries it again" * (result.status in MISHAPS)
+            lenient = "; --tolerance would allow it" * (_is_near_miss(result.deciding.check))
+            problem = f"{result.status}: {result.deciding.message}{kept}{again}{lenient}"
+            warn(f"{prefix}{result.cell.describe()}: {problem}")
             continue
         for advice in result.warnings:
             by_kind[advice.kind].append(f"{result.cell.describe()}: {advice.message}")

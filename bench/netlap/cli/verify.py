@@ -9,16 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from netlap.cli.console import EXIT_FAILED, plain, print_table, warn
-from netlap.cli.options import (
-    DEVICE_NAMES,
-    ForkOption,
-    ModelArgument,
-    PrecisionOption,
-    SizeOption,
-    ThreadsOption,
-    WeightsOption,
-    open_model,
-)
+from netlap.cli.options import DEVICE_NAMES, InputOptions, ModelArgument, PrecisionOption, ThreadsOption
 
 if TYPE_CHECKING:
     from netlap_engine.internal import verify as layerwise
@@ -32,12 +23,11 @@ def verify(
             metavar="[OTHER]", help="A second model, such as a converted one.", show_default=False
         ),
     ] = None,
-    weights: WeightsOption = None,
+    *,
+    options: InputOptions,
     other_weights: Annotated[
         str | None, typer.Option("--other-weights", metavar="FILE", help="As --weights, for OTHER.")
     ] = None,
-    fork: ForkOption = None,
-    size: SizeOption = None,
     device: Annotated[
         str | None,
         typer.Option("--device", metavar="NAME", help=f"{DEVICE_NAMES}. Default: cpu; for OTHER, reference."),
@@ -51,6 +41,8 @@ def verify(
     layers: Annotated[bool, typer.Option("--layers", help="Print every layer's errors.")] = False,
 ) -> None:
     """Compare two models, or a device with the reference, layer by layer."""
+    import netlap_engine
+    from netlap import models
     from netlap_engine import UsageError
     from netlap_engine.internal import nearest
     from netlap_engine.internal import verify as layerwise
@@ -61,16 +53,20 @@ def verify(
         raise UsageError(f"--tolerance must be a number from 0 up, not {tolerance}")
     if other is None and other_weights is not None:
         raise UsageError("--other-weights needs a second model; name MODEL again to compare weights files")
-    _, network, shapes = open_model(model, weights, fork, size)
-    second = network if other is None else open_model(other, other_weights, fork)[1]
+    opened = options.open(model)
+    network = second = opened.network
+    case = layerwise.Case(opened.workload.input_shapes, opened.workload.given, opened.workload.constants)
+    if other is not None:
+        found = models.one(other, other_weights)
+        second = netlap_engine.load(found.path, found.weights, fork=options.fork)
     device = device or ("cpu" if other is None or precision not in (None, "fp32") else "reference")
-    precision = precision or layerwise.own_precision(network, shapes, second)
+    precision = precision or layerwise.own_precision(network, case, second)
     tolerance = layerwise.TOLERANCES[precision] if tolerance is None else tolerance
     if other is None and device == "reference":
         raise UsageError("the reference cannot check itself; name another device or a second model")
 
     report = layerwise.compare(
-        network, shapes, layerwise.Candidate(second, device, precision, threads), tolerance
+        network, case, layerwise.Candidate(second, device, precision, threads), tolerance
     )
     for fallback in report.settings.fallbacks:
         warn(fallback)

@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from netlap import models
 from netlap.measure import engines
 from netlap.measure.engines.peer import Peer
-from netlap.measure.planning import subjects
-from netlap.measure.planning.sweep import FILE_OPTIONS, Sweep
+from netlap.measure.planning.entries import entries_of, subjects_of
+from netlap.measure.planning.plan import require_takers_of_options
+from netlap.measure.planning.sweep import Sweep, with_files_moved
 from netlap_engine import UsageError
-from netlap_engine.internal import cpulist, formats
+from netlap_engine.internal import cpulist
 
 
 @dataclass
@@ -25,34 +25,40 @@ class Cargo:
         self.files[name] = path
         return name
 
-
-def load_cargo(sweep: Sweep) -> Cargo:
-    """Also refuses, before any host is contacted, a model, mask or engine that every host would refuse."""
-    given = sweep.options()
-    # Defaults are spelt out, since a host that resumes takes what is left out from its earlier session.
-    options = {**sweep.model_dump(mode="json"), **given}
-    cargo = Cargo({name: value for name, value in options.items() if value not in (None, [])})
-
-    for mask in sweep.cpus:
-        cpulist.parse_mask(mask)
-    for name in sweep.engine:
+    def add_engine(self, name: str) -> None:
         engine = engines.locate(name)
         if not engines.is_built_in(name):
             raise UsageError(f"the engine {name!r} is not one of netlap's own, so no host can be given it")
         if issubclass(engine, Peer):
-            cargo.packages.update(engine.modules.values())
-    for model in models.several(sweep.models, sweep.weights):
-        subject = subjects.at_sizes(model, sweep.size, sweep.fork, sweep.seed)[0]
-        for path in filter(None, (model.weights, *subject.workload.data_files)):
+            self.packages.update(engine.modules.values())
+
+
+def load_cargo(sweep: Sweep) -> Cargo:
+    """Also refuses, before any host is contacted, a model, mask or engine that every host would refuse."""
+    # Defaults are spelt out, since a host that resumes takes what is left out from its earlier session.
+    options = {**sweep.model_dump(mode="json"), "models": list(sweep.listed_models), **sweep.options()}
+    cargo = Cargo({})
+
+    for mask in sweep.cpus:
+        cpulist.parse_mask(mask)
+    require_takers_of_options(sweep)
+    for name in sweep.engines:
+        cargo.add_engine(name)
+    subjects = list(subjects_of(sweep, entries_of(sweep)))
+    obstacles = [subject.obstacle(name) for subject in subjects for name in sweep.engines]
+    if all(obstacles) and obstacles[0]:
+        raise obstacles[0]
+    for subject in subjects:
+        for path in subject.workload.files[1:]:
             cargo.add(path)
-        cargo.packages.update(formats.format_of(model.path).packages)
-    for name in given.keys() & FILE_OPTIONS:
-        cargo.options[name] = _moved(given[name], cargo)
+        cargo.packages.update(subject.format.packages)
+        if subject.refusal is not None:
+            for name in engines.judges_of(subject.format.name):
+                cargo.add_engine(name)
+
+    def move(text: str) -> str:
+        """`Sweep.options` has made every path absolute. A zoo name stays, since the zoo travels in netlap."""
+        return cargo.add(Path(text)) if Path(text).is_absolute() else text
+
+    cargo.options = with_files_moved({k: v for k, v in options.items() if v not in (None, [])}, move)
     return cargo
-
-
-def _moved(value: Any, cargo: Cargo) -> Any:
-    """`Sweep.options` has made every path absolute. A zoo name stays, since the zoo travels inside netlap."""
-    if isinstance(value, list):
-        return [_moved(item, cargo) for item in value]
-    return cargo.add(Path(value)) if Path(value).is_absolute() else value

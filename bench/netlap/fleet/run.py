@@ -16,15 +16,16 @@ from netlap.fleet.cargo import load_cargo
 from netlap.fleet.hosts import find_hosts, split_names
 from netlap.fleet.own_wheel import write_own_wheel
 from netlap.measure.driver.history import Earlier, require_unchanged
-from netlap.measure.planning.subjects import file_digest
-from netlap.measure.planning.sweep import make_sweep
+from netlap.measure.planning.identity import file_digest
+from netlap.measure.planning.sweep import make_sweep, overridden
 from netlap.measure.planning.sweep_file import with_sweep_file
 from netlap.results import records
+from netlap.results.keeper import Keeper
 from netlap.results.merge import lacking
 from netlap.results.paths import default_path
 from netlap.results.reader import Records, read_records
 from netlap.results.records import Cell, Fleet
-from netlap.results.writer import ResultWriter, encode
+from netlap.results.writer import encode
 from netlap.text import user_path
 from netlap_engine import NetlapError, NetlapWarning, UsageError
 
@@ -65,7 +66,7 @@ class FleetRun:
         self.path = Path(out) if out is not None else default_path("fleet")
 
         previous = self._records.fleets[-1] if self._records.fleets else None
-        self._sweep = make_sweep({**self._earlier_options(), **given})
+        self._sweep = make_sweep(overridden(self._earlier_options(), given))
         names = split_names(on)
         if previous is not None:
             self._require_same_method(previous)
@@ -107,6 +108,7 @@ class FleetRun:
                 before = host.phase
                 if event.kind == "collected" and writer is not None:
                     self._collect(host, work / f"{host.key}.jsonl", writer)
+                    self.path = writer.path
                 _advance(host, event, dry_run)
                 if host.phase != before:
                     show(host)
@@ -171,7 +173,7 @@ class FleetRun:
             }
         return jobs
 
-    def _collect(self, host: HostState, fetched: Path, writer: ResultWriter) -> None:
+    def _collect(self, host: HostState, fetched: Path, writer: Keeper) -> None:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", NetlapWarning)  # of a torn line, which the host tells of

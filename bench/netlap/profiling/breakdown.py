@@ -1,4 +1,4 @@
-"""Measures a runner's steps, and sums them up."""
+"""Measures an engine's steps, and sums them up."""
 
 import time
 from collections import defaultdict
@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from netlap.measure.check.expected import Array
-from netlap_engine import Runner, Settings, Step, Timing, UnsupportedError
+from netlap.measure.engines.base import Engine
+from netlap.shapes import Array
+from netlap_engine import Settings, Step, Timing, UnsupportedError
 
 _WARMUP_S = 0.2
 _MEASURE_S = 2.0
@@ -85,28 +86,36 @@ class Breakdown:
         return list(zip(*(timing.steps_ms for timing in self.timings), strict=True))
 
 
-def measure(runner: Runner, inputs: Mapping[str, Array], loops: int | None = None) -> Breakdown:
-    """Plain and profiled runs take turns, so that a drifting machine does not pass for overhead."""
-    untimed_because = None
+def measure(
+    engine: Engine, settings: Settings, inputs: Mapping[str, Array], loops: int | None = None
+) -> Breakdown:
+    """Plain and profiled runs take turns, so that a drifting machine does not pass for overhead.
+
+    A peer's profiler needs a session of its own, so its runs come together, after the plain ones.
+    """
+    in_turns, untimed_because = type(engine).profiles is Engine.profiles, None
+    steps, timings = engine.steps(), []
     try:
-        runner.profile(inputs)  # the first one sets up
+        if in_turns:
+            steps, _ = engine.profile(inputs)  # the first one sets up
     except UnsupportedError as error:
         untimed_because = str(error)
     warm_at = time.perf_counter() + _WARMUP_S
     while time.perf_counter() < warm_at:
-        runner.run(inputs)
+        engine.run(inputs)
 
     fewest, most = (loops, loops) if loops else (_FEWEST_LOOPS, _MOST_LOOPS)
-    deadline = time.perf_counter() + _MEASURE_S
+    deadline = time.perf_counter() + _MEASURE_S / (1 if in_turns else 2)
     plain_ms: list[float] = []
-    timings = []
     while len(plain_ms) < fewest or (len(plain_ms) < most and time.perf_counter() < deadline):
         start = time.perf_counter()
-        runner.run(inputs)
+        engine.run(inputs)
         plain_ms.append(1e3 * (time.perf_counter() - start))
-        if untimed_because is None:
-            timings.append(runner.profile(inputs))
-    return Breakdown(runner.settings, runner.steps, plain_ms, timings, untimed_because)
+        if in_turns and untimed_because is None:
+            timings.append(engine.profile(inputs)[1])
+    if not in_turns:
+        steps, timings = engine.profiles(inputs, len(plain_ms))
+    return Breakdown(settings, steps, plain_ms, timings, untimed_because)
 
 
 def _total(costs: Sequence[Cost]) -> Cost:

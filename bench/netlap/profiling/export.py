@@ -66,7 +66,7 @@ def _as_trace(model: str, breakdown: Breakdown) -> bytes:
 
 def _rows(breakdown: Breakdown) -> Iterator[dict[str, object]]:
     for index, (step, cost) in enumerate(zip(breakdown.steps, breakdown.costs(), strict=True)):
-        sources, shape = ", ".join(step.sources), format_shape(step.shape)
+        sources, shape = ", ".join(step.sources), format_shape(step.shape) if step.shape else ""
         known = index, step.name, step.type, sources, step.kernel, shape, step.flops, step.bytes
         measured = (getattr(cost, name) for name in _MEASURED)
         yield dict(zip(COLUMNS, (*known, *measured), strict=True))

@@ -110,7 +110,7 @@ def _candidates(comparison: Comparison) -> Iterator[tuple[str, str, Iterable[str
     )
     yield (
         "Same host name",
-        "These differ in machine or in engine version, so each is a device of its own.",
+        "These differ in machine or in engine version, so each has a column of its own.",
         (f"{device.label}: {device.engine}" for device in devices if device.namesake),
     )
     yield (

@@ -23,6 +23,8 @@ _REMARKS = {
     "unchecked": "unchecked",
     "mixed versions": "mixed versions",
     "abandoned": "abandoned",
+    "unfinished": "unfinished",
+    "safer setting": "safer setting",
     "timing only": "timing only",
     "partial": "partial",
     **dict.fromkeys(("load", "steal", "quota"), "contended"),
@@ -60,16 +62,6 @@ class Entry:
     def is_ranked(self) -> bool:
         ran_elsewhere = self.device.imported and "fallback" in self.result.warning_kinds
         return self.ms is not None and self.device.is_real and not (self.throttled or ran_elsewhere)
-
-    @cached_property
-    def ready_ms(self) -> float | None:
-        """Loading, compiling and the first run."""
-        parts = ((each.load_ms, each.compile_ms, each.first_ms) for each in self.result.timed)
-        return median_of(sum(filter(None, times)) or None for times in parts)
-
-    @cached_property
-    def memory_mb(self) -> float | None:
-        return max((each.peak_memory_bytes or 0 for each in self.result.timed), default=0) / 1e6 or None
 
     @cached_property
     def millijoules(self) -> float | None:
@@ -143,6 +135,14 @@ class Comparison:
         for network, device in sorted(gathered, key=lambda place: place[1].index):
             self.slots[network][device] = Slot(gathered[network, device])
 
+    @cached_property
+    def noun(self) -> str:
+        """What its columns are. Where both devices and engines differ, each is a setup."""
+        processors = {(each.machine, each.kind) for each in self.devices}
+        if len({(each.machine, each.kind, each.engine) for each in self.devices}) == len(processors):
+            return "device"
+        return "engine" if len(processors) == 1 else "setup"
+
     def all_slots(self) -> list[Slot]:
         return [slot for of_network in self.slots.values() for slot in of_network.values()]
 
@@ -203,4 +203,4 @@ def _find_device(devices: Sequence[Device], name: str) -> Device:
             return matches[0]
         if matches:
             raise UsageError(f"--baseline {name!r} may mean {listed(repr(each.label) for each in matches)}")
-    raise UsageError(f"--baseline {name!r} is none of the devices: {listed(repr(d.label) for d in devices)}")
+    raise UsageError(f"--baseline {name!r} is none of these: {listed(repr(d.label) for d in devices)}")

@@ -13,7 +13,13 @@ from netlap.results.summary import Result
 from netlap.shapes import describe_shapes
 
 USUAL_PRECISION = "fp32"
-_REASONS = {"input size": "input_shape", "model hash": "hash", "precision": "precision", "pace": "pace"}
+_REASONS = {
+    "input size": "input_shape",
+    "model hash": "hash",
+    "precision": "precision",
+    "pace": "pace",
+    "data": "inputs",
+}
 
 
 class Work(NamedTuple):
@@ -24,6 +30,7 @@ class Work(NamedTuple):
     hash: str | None
     precision: str
     pace: float | None
+    inputs: str | None = None
 
 
 @dataclass(eq=False)
@@ -55,7 +62,7 @@ def _work(result: Result, zoo_hashes: dict[str, str | None]) -> Work:
     shape, digest = cell.input_shape, facts.hash
     if result.imported and facts.in_zoo:
         shape, digest = shape or _own_shape(cell.model), zoo_hashes.get(cell.model)
-    return Work(cell.model, shape, digest, cell.precision or USUAL_PRECISION, cell.pace)
+    return Work(cell.model, shape, digest, cell.precision or USUAL_PRECISION, cell.pace, cell.inputs)
 
 
 @cache
@@ -77,6 +84,8 @@ def _label(variants: Sequence[Network]) -> None:
             parts.append(work.precision)
         if work.pace:
             parts.append(f"at {work.pace:g} fps")
+        if "data" in differs_by and work.inputs:
+            parts.append(f"on data {work.inputs[:6]}")
         if "model hash" in differs_by and work.hash:
             parts.append(f"#{work.hash[:6]}")
         network.label, network.differs_by = printable(" ".join(parts)), differs_by

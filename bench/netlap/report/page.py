@@ -20,7 +20,7 @@ def render_page(comparison: Comparison, plots_of_a_kind: int | None = None) -> s
     )
     environment.filters["base64"] = _base64
     script = _template("page.js")
-    counts = (len(comparison.networks), "network"), (len(comparison.devices), "device")
+    counts = (len(comparison.networks), "network"), (len(comparison.devices), comparison.noun)
     return environment.from_string(_template("page.html")).render(
         extent=" on ".join(counted(*count) for count in counts),
         cell_count=counted(len(comparison.entries), "cell"),
@@ -46,7 +46,7 @@ def _headline(comparison: Comparison) -> str:
     first, second, *_ = ranking.mean_ms
     other = second if ranking.reference is first else ranking.reference
     everyone = len(ranking.mean_ms) == len(comparison.devices)
-    among = "overall" if everyone else f"of the {len(ranking.mean_ms)} ranked devices"
+    among = "overall" if everyone else f"of the {len(ranking.mean_ms)} ranked {comparison.noun}s"
     return (
         f"{first.label} is the fastest {among}, with {factor(ranking.speed(first) / ranking.speed(other))} "
         f"the speed of {other.label} over {counted(len(ranking.networks), 'network')}."

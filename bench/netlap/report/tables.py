@@ -56,8 +56,14 @@ def matrix(comparison: Comparison) -> Table:
         body.append([_slot(comparison, slots.get(device), winner) for device in comparison.devices])
     corner, across, down = "network", devices, networks
     if len(devices) > max(_FEW_DEVICES, len(networks)):
-        corner, across, down, body = "device", networks, devices, [list(r) for r in zip(*body, strict=True)]
-    caption = "Median milliseconds at each device's best setting; lower is better. A dash was not measured."
+        corner, across, down, body = (
+            comparison.noun,
+            networks,
+            devices,
+            [list(r) for r in zip(*body, strict=True)],
+        )
+    caption = f"Median milliseconds at each {comparison.noun}'s best setting; lower is better."
+    caption += " A dash was not measured."
     if any(device.imported for device in comparison.devices):
         caption += " Imported times are averages."
     if any(slot.best.reduced_error is not None for slot in comparison.all_slots()):
@@ -66,7 +72,9 @@ def matrix(comparison: Comparison) -> Table:
         caption += f" In brackets, the speed against {comparison.baseline.label}."
     rows = [[title, *row] for title, row in zip(down, body, strict=True)]
     header = [Field(corner), *across]
-    return Table("matrix", "Networks against devices", caption, header, rows, range(1, len(header)))
+    return Table(
+        "matrix", f"Networks against {comparison.noun}s", caption, header, rows, range(1, len(header))
+    )
 
 
 def negative_scaling(comparison: Comparison) -> Table:
@@ -83,7 +91,7 @@ def negative_scaling(comparison: Comparison) -> Table:
         ]
         for each in sorted(found, key=lambda each: -each.ratio)
     ]
-    header = _header("network", "device", "more threads", "ms", "fewer threads", "ms", "slower by")
+    header = _header("network", comparison.noun, "more threads", "ms", "fewer threads", "ms", "slower by")
     caption = f"Settings that take over {NEGATIVE_SCALING - 1:.0%} longer than one with fewer threads."
     return Table("negative", "Negative scaling", caption, header, rows, (3, 5, 6))
 
@@ -97,14 +105,17 @@ def device_list(comparison: Comparison) -> Table:
         [_device(device), Field(device.hardware), Field(device.engine), Field(listed(sources[device], 3))]
         for device in comparison.devices
     ]
-    return Table("devices", "Devices", "", _header("device", "hardware", "engine", "date or source"), rows)
+    header = _header(
+        "name" if comparison.noun == "engine" else comparison.noun, "hardware", "engine", "date or source"
+    )
+    return Table("devices", f"{comparison.noun.title()}s", "", header, rows)
 
 
 def every_cell(comparison: Comparison) -> Table:
     rows = [list(_details(entry)) for slot in comparison.all_slots() for entry in slot.entries]
     times = (f"{name} ms" for name in ("median", "min", "max", "avg", "p90", "p95", "p99"))
-    names = (*times, "error", "loops", "ready ms", "memory MB", "mJ a run")
-    header = _header("network", "device", "setting", "status", *names, "arithmetic", "notes")
+    names = (*times, "error", "loops", "ready ms", "cold ms", "memory MB", "mJ a run")
+    header = _header("network", comparison.noun, "setting", "status", *names, "arithmetic", "notes")
     return Table("cells", "Every cell", "", header, rows, range(4, 4 + len(names)))
 
 
@@ -116,7 +127,8 @@ def _details(entry: Entry) -> Iterator[Field]:
     yield from map(_number, (totals.p90_ms, totals.p95_ms, totals.p99_ms))
     yield Field(error_figure(result.error), value=result.error)
     yield Field(str(totals.loops or ""), value=totals.loops)
-    yield from map(_number, (entry.ready_ms, entry.memory_mb, entry.millijoules))
+    yield from map(_number, (result.ready_ms(cold=False), result.ready_ms(cold=True)))
+    yield from map(_number, (result.peak_memory_mb, entry.millijoules))
     yield Field(printable(result.arithmetic or ""))
     notes = ", ".join(result.warning_kinds) if entry.ms else result.deciding.message or ""
     yield Field(printable(notes), hint=printable("; ".join(advice.message for advice in result.warnings)))
@@ -134,17 +146,21 @@ def _ranking(comparison: Comparison, index: int, ranking: Ranking) -> Table:
     ]
     caption = (
         f"Geometric mean over the {counted(len(ranking.networks), 'network')} that these "
-        f"{len(rows)} devices have in common: {listed(each.label for each in ranking.networks)}. "
+        f"{len(rows)} {comparison.noun}s have in common: {listed(each.label for each in ranking.networks)}. "
         f"Speed is against {ranking.reference.label}; higher is better."
     )
     title = "Overall speed"
     if len(comparison.rankings) > 1:
         title += f", group {index + 1}"
-        caption += " Groups cannot be compared, since no network is common to all devices." * (index == 0)
+        caption += " Groups cannot be compared, since no network is common to all." * (index == 0)
     ranked = {device for each in comparison.rankings for device in each.mean_ms}
     if index == 0 and (others := [device.label for device in comparison.devices if device not in ranked]):
-        caption += f" Devices without a comparable time on them are not ranked: {listed(others)}."
-    return Table(f"speed-{index + 1}", title, caption, _header("device", "speed", "mean ms"), rows, (1, 2))
+        caption += (
+            f" {comparison.noun.title()}s without a comparable time on them are not ranked: {listed(others)}."
+        )
+    return Table(
+        f"speed-{index + 1}", title, caption, _header(comparison.noun, "speed", "mean ms"), rows, (1, 2)
+    )
 
 
 def _fastest(comparison: Comparison) -> Table:
@@ -161,10 +177,10 @@ def _fastest(comparison: Comparison) -> Table:
             close = "within the noise" * _overlap(best, ranked[1])
             row += [_device(ranked[1].device), Field(factor(lead), close, lead)]
         rows.append(row)
-    names = ("network", "fastest device", "best setting", "ms", "runner-up", "lead")
+    names = ("network", f"fastest {comparison.noun}", "best setting", "ms", "runner-up", "lead")
     header = _header(*names[: max(map(len, rows), default=0)])
     rows = [row + [Field("-")] * (len(header) - len(row)) for row in rows]
-    return Table("fastest", "Fastest device and best setting", "", header, rows, (3, 5))
+    return Table("fastest", f"Fastest {comparison.noun} and best setting", "", header, rows, (3, 5))
 
 
 def _overlap(faster: Entry, slower: Entry) -> bool:

@@ -19,6 +19,15 @@ def _typical(get: Callable[[Round], float | None]) -> Column:
     return _NUMBER, lambda result: median_of(map(get, result.rounds))
 
 
+def _of_the_start(get: Callable[[Round], float | None]) -> Column:
+    """A warm start and a cold one are never averaged."""
+    return _NUMBER, lambda result: median_of(map(get, _warm_if_any(result)))
+
+
+def _warm_if_any(result: Result) -> Sequence[Round]:
+    return [each for each in result.by_cache(cold=False) if each.compile_ms is not None] or result.rounds
+
+
 def _highest(get: Callable[[Round], float | None]) -> Column:
     return _NUMBER, lambda result: max((v for v in map(get, result.rounds) if v is not None), default=None)
 
@@ -59,9 +68,9 @@ _RESULT: dict[str, Column] = {
     "rounds": (_COUNT, lambda r: len(r.rounds)),
     "burst_ms": (_NUMBER, lambda r: _part(r.burst_and_sustained_ms, 0)),
     "sustained_ms": (_NUMBER, lambda r: _part(r.burst_and_sustained_ms, 1)),
-    "load_ms": _typical(lambda each: each.load_ms),
-    "compile_ms": _typical(lambda each: each.compile_ms),
-    "first_ms": _typical(lambda each: each.first_ms),
+    "load_ms": _of_the_start(lambda each: each.load_ms),
+    "compile_ms": _of_the_start(lambda each: each.compile_ms),
+    "first_ms": _of_the_start(lambda each: each.first_ms),
     "profiled_ms": (_NUMBER, lambda r: r.profile and r.profile.wall_ms),
     "peak_memory_mb": _highest(lambda each: each.peak_memory_bytes and each.peak_memory_bytes / 1e6),
     "joules": _typical(lambda each: each.conditions.joules.get(each.conditions.energy_meter or "")),
@@ -92,6 +101,14 @@ _RESULT: dict[str, Column] = {
     "p95_ms": (_NUMBER, lambda r: r.totals.p95_ms),
     "p99_ms": (_NUMBER, lambda r: r.totals.p99_ms),
     **_GIVEN,
+    "batch": (_COUNT, lambda r: r.deciding.model.batch),
+    "items_per_s": (_NUMBER, lambda r: r.items_per_s),
+    "code_cache": (_TEXT, lambda r: _warm_if_any(r)[0].effective.details.get("code_cache")),
+    "ready_ms": (_NUMBER, lambda r: r.ready_ms(cold=False)),
+    "cold_ready_ms": (_NUMBER, lambda r: r.ready_ms(cold=True)),
+    "judge": (_TEXT, lambda r: r.deciding.check.against),
+    "tolerance": (_NUMBER, lambda r: r.deciding.check.tolerance),
+    "placed": (_NUMBER, lambda r: r.effective.details.get("placed")),
 }
 _STEP = {
     "step": _COUNT,

@@ -8,7 +8,8 @@ from netlap.results.records import Record
 
 
 def lacking(have: Records, offered: Records) -> Iterator[Record]:
-    """The offered sessions, attempts and rounds that are new, in an order in which they can be appended."""
+    """The offered records that are new, in an order in which they can be appended."""
+    yield from (fleet for fleet in offered.fleets if fleet not in have.fleets)
     yield from (session for identity, session in offered.sessions.items() if identity not in have.sessions)
     yield from (Counter(offered.attempts) - Counter(have.attempts)).elements()
     known = {(each.session, each.cell, each.round) for each in have.rounds}

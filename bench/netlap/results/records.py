@@ -26,6 +26,9 @@ UNSUPPORTED = "unsupported"
 MISMATCH = "mismatch"
 ABANDONED = "abandoned"
 ERROR = "error"
+CHANGED = "model changed"
+# These may be chance. They say nothing against a cell's other rounds, and a resume tries again.
+MISHAPS = frozenset({OUT_OF_MEMORY, TIMEOUT, CRASHED, UNAVAILABLE, MISMATCH, ERROR, CHANGED})
 
 Scalar = bool | int | float | str | None
 

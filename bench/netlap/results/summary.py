@@ -8,9 +8,21 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean, median
 
+from netlap.devices import engine_of
 from netlap.results import statistics
 from netlap.results.reader import Records
-from netlap.results.records import ABANDONED, OK, Advice, Cell, Effective, Profile, Round, Session, Totals
+from netlap.results.records import (
+    ABANDONED,
+    MISHAPS,
+    OK,
+    Advice,
+    Cell,
+    Effective,
+    Profile,
+    Round,
+    Session,
+    Totals,
+)
 
 NOISY_ROUNDS = 0.10  # the slowest round's median over the fastest's, less one
 NEGATIVE_SCALING = 1.05  # more threads must take this much longer before it is called so
@@ -18,11 +30,12 @@ NEGATIVE_SCALING = 1.05  # more threads must take this much longer before it is 
 
 @dataclass(frozen=True)
 class Result:
-    """A cell's rounds on one host. It has times only if every round is ok, or was abandoned."""
+    """A cell's rounds on one host. Its times are those of the rounds that finished, unless one was wrong."""
 
     session: Session
     rounds: tuple[Round, ...]
     mixed_versions: tuple[str, ...] = ()  # the software that changed between its rounds
+    mishaps: tuple[Round, ...] = ()  # failed rounds that a resume has measured again
 
     @property
     def cell(self) -> Cell:
@@ -53,6 +66,10 @@ class Result:
         return bool(self.session.machine.get("emulated"))
 
     @property
+    def is_emulated_accelerator(self) -> bool:
+        return self.effective.software and engine_of(self.cell.device) is not None
+
+    @property
     def status(self) -> str:
         return self.deciding.status
 
@@ -68,9 +85,9 @@ class Result:
 
     @cached_property
     def timed(self) -> tuple[Round, ...]:
-        if self.status not in (OK, ABANDONED):
+        if {each.status for each in self.rounds} - {OK, ABANDONED, *MISHAPS}:
             return ()
-        return tuple(each for each in self.rounds if each.samples_ms)
+        return tuple(each for each in self.rounds if each.status == OK and each.samples_ms)
 
     @cached_property
     def round_medians(self) -> list[float]:
@@ -104,6 +121,25 @@ class Result:
         return median(bursts), median(sustained)
 
     @property
+    def items_per_s(self) -> float | None:
+        """If --batch said how many there are in a run."""
+        batch = self.deciding.model.batch
+        return 1e3 * batch / self.median_ms if batch and self.median_ms else None
+
+    @property
+    def peak_memory_mb(self) -> float | None:
+        return max((each.peak_memory_bytes or 0 for each in self.timed), default=0) / 1e6 or None
+
+    def by_cache(self, cold: bool) -> list[Round]:
+        """The rounds that had to compile what others find in a cache, or else the rest."""
+        return [each for each in self.rounds if (each.effective.details.get("code_cache") == "cold") == cold]
+
+    def ready_ms(self, cold: bool) -> float | None:
+        """Loading, compiling and the first run: the time to the first result."""
+        rounds = (each for each in self.by_cache(cold) if each.status == OK)
+        return median_of(sum(filter(None, (r.load_ms, r.compile_ms, r.first_ms))) or None for r in rounds)
+
+    @property
     def profile(self) -> Profile | None:
         return next((each.profile for each in self.rounds if each.profile), None)
 
@@ -118,8 +154,11 @@ class Result:
         if medians and (gap := max(medians) / min(medians) - 1) > NOISY_ROUNDS:
             message = f"its rounds differ by {gap:.0%}; close other programs, or take more --rounds"
             found.setdefault("noise", Advice("noise", message))
-        if medians and self.status == ABANDONED:
-            found[ABANDONED] = Advice(ABANDONED, "its times are those of the rounds that finished")
+        if medians and self.status != OK:
+            kind = ABANDONED if self.status == ABANDONED else "unfinished"
+            found[kind] = Advice(kind, "its times are those of the rounds that finished")
+        for each in self.mishaps[:1]:
+            found["retried"] = Advice("retried", f"a round was measured again after {each.status!r}")
         if self.mixed_versions:
             message = f"{' and '.join(self.mixed_versions)} changed between its rounds; measure it again"
             found["mixed versions"] = Advice("mixed versions", f"{message} in a new file")
@@ -176,8 +215,8 @@ def changed_versions(sessions: Iterable[Session]) -> tuple[str, ...]:
 
 
 def fastest(results: Iterable[Result]) -> Result | None:
-    """The one with the lowest median. A wrong result has none, so it never ranks."""
-    timed = [result for result in results if result.median_ms is not None]
+    """The one with the lowest median. A wrong result has none, and an emulated accelerator never ranks."""
+    timed = [each for each in results if each.median_ms is not None and not each.is_emulated_accelerator]
     return min(timed, key=lambda result: result.median_ms or math.inf, default=None)
 
 
@@ -188,7 +227,11 @@ def median_of(values: Iterable[float | None]) -> float | None:
 
 def _result(rounds: list[Round], records: Records) -> Result:
     sessions = [records.sessions[identity] for identity in dict.fromkeys(each.session for each in rounds)]
-    return Result(sessions[0], tuple(rounds), changed_versions(sessions))
+    places = [(records.sessions[each.session].sweep, each.round) for each in rounds]
+    last = {place: index for index, place in enumerate(places)}
+    again = {i for i, each in enumerate(rounds) if each.status in MISHAPS and last[places[i]] != i}
+    kept = tuple(each for i, each in enumerate(rounds) if i not in again)
+    return Result(sessions[0], kept, changed_versions(sessions), tuple(rounds[i] for i in sorted(again)))
 
 
 def _set_up(session: Session) -> str:

@@ -40,6 +40,7 @@ class ResultWriter:
             if size_read not in (None, os.fstat(self._file.fileno()).st_size):
                 raise UsageError(f"cannot write {path}: another netlap has just written to it; try again")
             self._separator = self._missing_line_end()
+            self._stamp = _stamp(os.fstat(self._file.fileno()))
         except BaseException:
             self._file.close()
             raise
@@ -57,7 +58,14 @@ class ResultWriter:
                 f"cannot write {self.path}: {error.strerror}; its finished rounds are safe, "
                 "and --resume continues it"
             ) from None
-        self._separator = b""
+        self._separator, self._stamp = b"", _stamp(os.fstat(self._file.fileno()))
+
+    def is_undisturbed(self) -> bool:
+        """Whether the path still names this file, as this writer has left it."""
+        try:
+            return _stamp(self.path.stat()) == self._stamp
+        except OSError:
+            return False
 
     def close(self) -> None:
         self._file.close()
@@ -96,6 +104,10 @@ class ResultWriter:
             raise UsageError(f"cannot add to {self.path}: it was saved as UTF-16; convert it to UTF-8 first")
         self._file.seek(-1, os.SEEK_END)
         return b"" if self._file.read(1) == b"\n" else b"\n"
+
+
+def _stamp(status: os.stat_result) -> object:
+    return status.st_dev, status.st_ino, status.st_size
 
 
 def encode(record: Record) -> bytes:

@@ -36,11 +36,20 @@ class Preprocessing:
         return f"--fit {self.fit} --mean {mean} --scale {scale}{' --bgr' * self.bgr}"
 
 
-def usual(metadata: Mapping[str, object], task: str, decoder: str | None = None) -> Preprocessing:
+def usual(
+    metadata: Mapping[str, object], task: str, decoder: str | None = None, dtype: str = "float32"
+) -> Preprocessing:
     """What the program that such a model comes from does, as far as the file tells."""
     if metadata["format"] == "darknet":
         otherwise = "crop" if task == "classify" else "stretch"
         return Preprocessing("letterbox" if metadata["letterbox"] else otherwise, sampling="corners")
+    if metadata["format"] == "tflite":  # from -1 to 1, or a byte's whole range
+        mean, scale = {"uint8": (0.0, 1.0), "int8": (128.0, 1.0)}.get(dtype, (127.5, 1 / 127.5))
+        if decoder and dtype == "float32":
+            return Preprocessing("letterbox", border=114)
+        return Preprocessing(
+            "crop" if task == "classify" else "stretch", (mean,), (scale,), sampling="smooth"
+        )
     if task == "classify":
         return Preprocessing("crop", _IMAGENET_MEAN, _IMAGENET_SCALE, sampling="smooth", crop_share=0.875)
     return Preprocessing("letterbox", border=114) if decoder else Preprocessing("stretch")

@@ -6,11 +6,11 @@ from netlap_engine.ops.choice import Cast, Where
 from netlap_engine.ops.heads import YoloHead, YoloV1Head
 from netlap_engine.ops.host import HostOp
 from netlap_engine.ops.indexing import Gather, GatherElements, GatherND, ScatterElements, ScatterND
-from netlap_engine.ops.integer import IntegerConv, IntegerLinear
+from netlap_engine.ops.integer import IntegerConv, IntegerLinear, IntegerProduct
 from netlap_engine.ops.linear import Conv, Dense
 from netlap_engine.ops.matrix import LayerNorm, Linear, MatMul
 from netlap_engine.ops.movement import Broadcast, Concat, Identity, Pad, Reshape, Slice, Transpose, Upsample
-from netlap_engine.ops.ordering import ArgMax, CumSum, TopK
+from netlap_engine.ops.ordering import ArgMax, CumSum, Ranking, TopK
 from netlap_engine.ops.quantize import Grid, Quantize
 from netlap_engine.ops.recurrent import Recurrent
 from netlap_engine.ops.reduction import Pool, Reduce, Softmax
@@ -40,12 +40,14 @@ __all__ = [
     "Identity",
     "IntegerConv",
     "IntegerLinear",
+    "IntegerProduct",
     "LayerNorm",
     "Linear",
     "MatMul",
     "Pad",
     "Pool",
     "Quantize",
+    "Ranking",
     "Recurrent",
     "Reduce",
     "Reshape",

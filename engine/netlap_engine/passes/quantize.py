@@ -12,7 +12,7 @@ from netlap_engine.weights import Quantized
 
 
 def is_quantized(graph: Graph) -> bool:
-    return any(isinstance(node.op, ops.Quantize) for node in graph.nodes)
+    return any(isinstance(node.op, ops.Quantize | ops.IntegerProduct) for node in graph.nodes)
 
 
 def tensors_to_quantize(graph: Graph) -> set[str]:

@@ -1,8 +1,9 @@
 """Runs both sides on one input and measures how far apart each layer is."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -14,13 +15,26 @@ from netlap_engine.graph import Graph, Node, format_shape
 from netlap_engine.inspection import softmax_inputs, without_timing_warning
 from netlap_engine.network import Network
 from netlap_engine.passes.quantize import is_quantized
-from netlap_engine.synthetic import make_input
+from netlap_engine.synthetic import make_inputs
 from netlap_engine.verify import pairing
-from netlap_engine.weights import Array, Shape
+from netlap_engine.weights import Array, Shape, Values
 
 Shapes = dict[str, Shape]
 
 TOLERANCES = {**FLOAT_TOLERANCES, "int8": 2e-1}  # correct kernels reach 0.08 in EfficientNet
+
+
+@dataclass(frozen=True)
+class Case:
+    """What both sides are run on, by the first model's names. An input without data is synthetic."""
+
+    shapes: Shapes = field(default_factory=dict)
+    data: Mapping[str, Values] = field(default_factory=dict)
+    constants: Mapping[str, Values] = field(default_factory=dict)
+
+    @property
+    def fixed(self) -> dict[str, Any]:
+        return {"input_shapes": self.shapes, "constants": self.constants}
 
 
 @dataclass(frozen=True)
@@ -66,27 +80,25 @@ class Report:
         return not self.first_divergence and not self.unmatched_outputs
 
 
-def own_precision(network: Network, shapes: Shapes, other: Network) -> str:
+def own_precision(network: Network, case: Case, other: Network) -> str:
     """That of `other`, which may be the network itself."""
-    other_shapes = shapes if other is network else _shapes_like(network.graph(input_shapes=shapes), other)
-    return "int8" if is_quantized(other.graph(input_shapes=other_shapes)) else "fp32"
+    return "int8" if is_quantized(other.graph(**_case_for(other, network, case).fixed)) else "fp32"
 
 
-def compare(network: Network, shapes: Shapes, candidate: Candidate, tolerance: float) -> Report:
-    graph = network.graph(input_shapes=shapes)
-    other_shapes = shapes if candidate.network is network else _shapes_like(graph, candidate.network)
-    other = candidate.network.graph(input_shapes=other_shapes)
+def compare(network: Network, case: Case, candidate: Candidate, tolerance: float) -> Report:
+    graph, other_case = network.graph(**case.fixed), _case_for(candidate.network, network, case)
+    other = candidate.network.graph(**other_case.fixed)
     pairs = pairing.with_itself(graph) if candidate.network is network else pairing.pair(graph, other)
     tensors = pairs.tensors
     if tensors.keys() <= set(graph.inputs):
         raise UsageError("the two models have no layer or output in common")
-    inputs = [make_input(graph.shape(name), seed) for seed, name in enumerate(graph.inputs)]
+    inputs = [case.data.get(name, x) for name, x in make_inputs(graph.input_tensors).items()]
     logits = softmax_inputs(replace(graph, outputs=tuple(tensors)))
     wanted = [*tensors, *logits.values()]
     in_int8 = candidate.precision == "int8" and (candidate.network is network or is_quantized(graph))
     baseline = "int8" if in_int8 else "fp32"
     with without_timing_warning():  # the candidate gives it
-        runner = network.compile("reference", precision=baseline, input_shapes=shapes, outputs=wanted)
+        runner = network.compile("reference", precision=baseline, outputs=wanted, **case.fixed)
     with runner:
         expected = runner.run(dict(zip(graph.inputs, inputs, strict=True)))
     order = graph.inputs if set(graph.inputs) == set(other.inputs) else other.inputs
@@ -103,8 +115,8 @@ def compare(network: Network, shapes: Shapes, candidate: Candidate, tolerance: f
             candidate.device,
             precision=candidate.precision,
             threads=candidate.threads,
-            input_shapes=other_shapes,
             outputs=[tensors[name] for name in names],
+            **other_case.fixed,
         ) as runner:
             got = runner.run(feed)
         errors = {name: _error(got[tensors[name]], expected[name]) for name in names}
@@ -126,11 +138,20 @@ def compare(network: Network, shapes: Shapes, candidate: Candidate, tolerance: f
     return by_step if by_step.first_divergence else ordinary
 
 
-def _shapes_like(graph: Graph, other: Network) -> Shapes:
+def _case_for(other: Network, network: Network, case: Case) -> Case:
+    """A converted model has lost the inputs that were constants."""
+    if other is network:
+        return case
+    constants = {name: x for name, x in case.constants.items() if name in other.inputs}
+    return Case(_shapes_like(network.graph(**case.fixed), other, constants), constants=constants)
+
+
+def _shapes_like(graph: Graph, other: Network, constants: Collection[str]) -> Shapes:
     """The graph's input shapes for another model, with or without the batch axis that some formats have."""
     shapes = {name: graph.shape(name) for name in graph.inputs}
-    if len(other.inputs) != len(shapes):
-        raise UsageError(f"one model has {len(shapes)} inputs and the other {len(other.inputs)}")
+    others = [name for name in other.inputs if name not in constants]
+    if len(others) != len(shapes):
+        raise UsageError(f"one model has {len(shapes)} inputs and the other {len(others)}")
     batched, other_batched = (format_named(each.metadata["format"]).has_batch for each in (graph, other))
     if batched and not other_batched:
         if any(shape[:1] != (1,) for shape in shapes.values()):
@@ -140,14 +161,14 @@ def _shapes_like(graph: Graph, other: Network) -> Shapes:
         shapes = {name: shape[1:] for name, shape in shapes.items()}
     elif other_batched and not batched:
         shapes = {name: (1, *shape) for name, shape in shapes.items()}
-    names = shapes if shapes.keys() == set(other.inputs) else other.inputs
+    names = shapes if shapes.keys() == set(others) else others
     return dict(zip(names, shapes.values(), strict=True))
 
 
 def _error(got: Array, expected: Array) -> float:
     if got.size != expected.size:  # a detection layer found other boxes
         return math.inf
-    got, expected = got.ravel(), expected.ravel()
+    got, expected = (x.ravel() if x.dtype.kind == "f" else x.ravel().astype(float) for x in (got, expected))
     infinite = np.isinf(expected)  # as in a mask; NaN never passes
     if not np.array_equal(got[infinite], expected[infinite]):
         return math.inf

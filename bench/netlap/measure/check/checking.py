@@ -1,169 +1,201 @@
-"""Judging an engine's outputs by the reference's."""
+"""The verdict on an engine's outputs. docs/method.md has the measurements behind the limits."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from netlap.measure.check.expected import Array, Expected, Output, sample
+from netlap.measure.check import distances
+from netlap.measure.check.expected import Expected, Output, flat
 from netlap.results.records import Check
+from netlap.shapes import Array
 from netlap_engine.internal import verify
 
-# docs/method.md has the measurements behind these.
-LEAST_COSINE = 0.98  # with fp32, for a peer's own int8
-_BOX_TOLERANCE = 1e-1  # in its place for detections, whose cosine is near 1 whatever they are
-_NOISE_MULTIPLE = 2.0  # two independent roundings of one network lie sqrt(2) times its noise apart
-_TWO_STEPS = 1 / 64  # of the largest value: the noise of a few values can be near zero by chance
+LEAST_COSINE = 0.98  # for int8 whose grids no reference knows
+_INT8_TOLERANCE = 1e-1  # in its place for boxes and places, whose cosine is near 1 whatever they are
+_INT8_NOISE_MULTIPLE = 2.0  # two independent roundings of one network lie sqrt(2) times its noise apart
 _MOST_OF_SIGNAL = 0.5  # however noisy the model
-_FEWEST_TO_CENTRE = 8
-# Probabilities below these have lost their digits to underflow, and count as equal.
-_SMALLEST_PROBABILITY = {"fp16": 1e-4, "int8": 1e-6}
-_SMALLEST_FLOAT32_PROBABILITY = 1e-30
-_LEAST_LOGIT_SCALE = 0.1  # below it, the rounding of the probabilities would pass for an error
-_BOX_FIELDS = 6  # label, score and four edges
-_MATCHED_SHARE = 0.75
+_NOISE_MULTIPLE = 4.0  # every layer rounds, not only the input
+_WIDEST = 1e-2  # a limit that noise has widened beyond this proves nothing
+_FLOOR = 1e-2  # of the tolerance: engines' sigmoids and sums differ by this much however small the result
+_SAMPLES_MARGIN = 20  # samples have shown as little as a thirteenth of an error
+_TRY_DATA = "give real data with --input"
+
+
+@dataclass(frozen=True)
+class _Finding:
+    """Of one output."""
+
+    problem: str | None = None
+    blind: str | None = None  # why the input cannot tell right from wrong
+    error: float = 0.0
+    tolerance: float | None = None
+    cosine: float | None = None
+    int8_distance: float | None = None
 
 
 def check(outputs: Mapping[str, Array], expected: Expected | None, precision: str) -> Check:
     """Outputs are matched by position. Without `expected`, only a value that is not finite is wrong."""
-    arrays = [np.asarray(array, np.float32).ravel() for array in outputs.values()]
-    for name, array in zip(outputs, arrays, strict=True):
-        if not np.isfinite(array).all():
-            return Check("wrong", message=f"output {name!r} holds NaN or infinity")
+    arrays = [flat(array) for array in outputs.values()]
     if expected is None:
-        return Check()
-    quantized = expected.quantized if precision == "int8" else None
-    judges = (quantized or expected).outputs
-    sizes, found = [output.size for output in judges], [array.size for array in arrays]
-    if len(found) != len(sizes) or not all(map(_size_fits, found, judges)):
-        return Check("wrong", message=f"the outputs hold {found} values, but the reference's hold {sizes}")
-
-    errors, cosines = {}, []
-    for array, output in zip(arrays, expected.outputs, strict=True):
-        if output.boxes:
-            errors[output.name] = _box_error(array, output)
-        else:
-            values = sample(array) if output.is_sampled else array
-            errors[output.name] = _error(values, output, precision)
-            cosines.append(_cosine(values, output, precision))
-    against = "samples" if any(output.is_sampled for output in expected.outputs) else "reference"
-    result = Check("right", against, max(errors.values()), cosine=min(cosines, default=None, key=_nan_first))
-    if quantized is not None:
-        return _held_to_quantized(result, arrays, quantized, expected)
-    if precision == "int8":
-        box_errors = {output.name: errors[output.name] for output in expected.outputs if output.boxes}
-        return _held_to_cosine(result, box_errors)
-    return _held_to_tolerance(result, errors, precision, verify.TOLERANCES[precision])
-
-
-def _held_to_tolerance(result: Check, errors: Mapping[str, float], precision: str, tolerance: float) -> Check:
-    worst, result = max(errors, key=errors.__getitem__), replace(result, tolerance=tolerance)
-    if errors[worst] > tolerance:
-        problem = f"is off by {errors[worst]:.2g}, over {precision}'s {tolerance:g}"
-        return _wrong(result, f"output {worst!r} {problem}")
+        spoilt = [name for name, array in zip(outputs, arrays, strict=True) if not _is_finite(array)]
+        return Check("wrong", message=f"output {spoilt[0]!r} holds NaN or infinity") if spoilt else Check()
+    if len(arrays) != len(expected.outputs):
+        return Check("wrong", message=f"it gave {len(arrays)} outputs, and the judge {len(expected.outputs)}")
+    if precision != "int8" or expected.tolerance is not None:
+        expected = replace(expected, quantized=None)
+    findings = {
+        output.name: _judge(arrays, i, expected, precision) for i, output in enumerate(expected.outputs)
+    }
+    against = "int8 reference" if expected.quantized else "samples" if expected.is_sampled else expected.judge
+    wrong = {name: each for name, each in findings.items() if each.problem}
+    seen = list(
+        (wrong or {name: each for name, each in findings.items() if not each.blind} or findings).values()
+    )
+    worst = max(seen, key=lambda each: each.error)
+    result = Check(
+        "right",
+        against,
+        worst.error,
+        worst.tolerance,
+        min((each.cosine for each in seen if each.cosine is not None), default=None),
+        int8_distance=max(
+            (each.int8_distance for each in seen if each.int8_distance is not None), default=None
+        ),
+    )
+    name = next(name for name, each in findings.items() if each is worst)
+    if worst.problem:
+        return replace(result, verdict="wrong", message=f"output {name!r} {worst.problem}")
+    if worst.blind:
+        return replace(
+            result, verdict="unchecked", message=f"on this input, output {name!r} {worst.blind}; {_TRY_DATA}"
+        )
     return result
 
 
-def _held_to_cosine(result: Check, box_errors: Mapping[str, float]) -> Check:
-    """For a peer's own int8, whose grids no reference knows."""
-    if result.cosine is not None and not result.cosine >= LEAST_COSINE:  # NaN fails too
-        return _wrong(result, f"its cosine similarity with fp32 is {result.cosine:.3f}, below {LEAST_COSINE}")
-    return _held_to_tolerance(result, box_errors, "int8", _BOX_TOLERANCE) if box_errors else result
+def is_borderline(result: Check) -> bool:
+    """Whether the whole reference might refuse what its samples have passed."""
+    near = (result.error or 0.0) * _SAMPLES_MARGIN > (result.tolerance or math.inf)
+    return result.against == "samples" and near
 
 
-def _held_to_quantized(result: Check, arrays: Sequence[Array], quantized: Expected, fp32: Expected) -> Check:
+def may_be_noise(result: Check, expected: Expected) -> bool:
+    """Whether the noise that `expected` has learnt of could change that verdict."""
+    return any((result.error or math.inf) <= _NOISE_MULTIPLE * output.noise for output in expected.outputs)
+
+
+def _judge(arrays: Sequence[Array], index: int, expected: Expected, precision: str) -> _Finding:
+    array, output = arrays[index], expected.outputs[index]
+    exact = expected.quantized.outputs[index] if expected.quantized else None
+    if output.values.dtype.kind == "f" and np.isnan(output.values).any():
+        return _Finding(blind="is not a number even for the judge", error=math.inf)
+    if not _is_finite(array) and _is_finite(output.values):
+        return _Finding("holds NaN or infinity", error=math.inf)
+    rounded = precision == "int8" or expected.rounds_inside
+    tolerance = _INT8_TOLERANCE if rounded else verify.TOLERANCES[precision]
+    error = distances.error(array, output, precision)
+    is_plain = not (output.boxes or distances.is_discrete(output) or output.scores is not None)
+    has_cosine = is_plain and array.size == output.size > 0 and error < math.inf
+    found = _Finding(error=error, cosine=distances.cosine(array, output, precision) if has_cosine else None)
+    if not distances.size_fits(array.size, exact or output):
+        found = replace(found, problem=f"holds {array.size} values, but the judge's {(exact or output).size}")
+    elif expected.tolerance is not None:
+        return _held_to(expected.tolerance, "--tolerance", found)
+    elif exact is not None and (is_plain or output.boxes) and exact.size * output.size:
+        found = _held_to_quantized(found, array, exact, output)
+    elif rounded and found.cosine is not None and output.size > 1:
+        if not found.cosine >= LEAST_COSINE:
+            found = replace(
+                found, problem=f"has a cosine similarity of {found.cosine:.3f}, below {LEAST_COSINE}"
+            )
+    else:
+        if distances.is_discrete(output) and precision == "fp32" and not rounded:
+            tolerance = 0.0
+        found = _held_to(tolerance, f"{precision}'s", found)
+    if found.problem:
+        return _excused(found, arrays, index, expected, tolerance)
+    return replace(found, blind=found.blind or _why_blind(output, min(tolerance, _WIDEST)))
+
+
+def _held_to(tolerance: float, whose: str, found: _Finding) -> _Finding:
+    problem = f"is off by {found.error:.2g}, over {whose} {tolerance:g}" if found.error > tolerance else None
+    return replace(found, tolerance=tolerance, problem=problem)
+
+
+def _held_to_quantized(found: _Finding, array: Array, exact: Output, real: Output) -> _Finding:
     """One rounding that falls the other way spreads until it is as large as the quantisation's own noise.
 
     So that noise, the distance between the two references, is the measure of what is allowed.
     """
-    shares = {}
-    for array, exact, real in zip(arrays, quantized.outputs, fp32.outputs, strict=True):
-        if exact.boxes:
-            distance, noise = _box_error(array, exact), _box_error(exact.values, real)
-            signal = scale = 1.0
-        else:
-            ours, theirs, unrounded = (_linear(v, real, "int8") for v in (array, exact.values, real.values))
-            distance, noise, signal = map(_length, (ours - theirs, theirs - unrounded, theirs))
-            if real.softmax:
-                signal = _length(theirs - theirs.mean())
-            scale = _scale(real)
-        allowed = min(_NOISE_MULTIPLE * noise, _MOST_OF_SIGNAL * signal) + _TWO_STEPS * scale
-        shares[exact.name] = math.inf if math.isnan(distance / allowed) else distance / allowed
-    worst = max(shares, key=shares.__getitem__)
-    result = replace(result, against="int8 reference", int8_distance=shares[worst])
-    if shares[worst] > 1:
-        problem = f"is {shares[worst]:.2g} times as far from the int8 reference as rounding explains"
-        return _wrong(result, f"output {worst!r} {problem}")
-    return result
+    if exact.boxes:
+        distance, noise = distances.box_error(array, exact), distances.box_error(exact.values, real)
+        signal = scale = 1.0
+    elif exact.size != real.size:
+        return replace(found, blind="changes its shape in int8")
+    else:
+        ours, theirs, unrounded = (
+            distances.amounts(v, real, "int8") for v in (array, exact.values, real.values)
+        )
+        ours, theirs, unrounded = (side[np.isfinite(unrounded)] for side in (ours, theirs, unrounded))
+        distance, noise, signal = map(distances.length, (ours - theirs, theirs - unrounded, theirs))
+        if real.softmax:
+            signal = distances.length(theirs - theirs.mean())
+        scale = distances.scale(real)
+    by_chance = distances.TWO_STEPS * scale  # the noise of a few values can be near zero
+    share = distance / (min(_INT8_NOISE_MULTIPLE * noise, _MOST_OF_SIGNAL * signal) + by_chance)
+    found = replace(found, int8_distance=math.inf if math.isnan(share) else share)
+    if share <= 1:
+        return found
+    if distance <= _INT8_NOISE_MULTIPLE * noise and noise > _MOST_OF_SIGNAL * signal:
+        return replace(found, blind="is mostly the noise of int8")
+    return replace(found, problem=f"is {share:.2g} times as far from the int8 reference as rounding explains")
 
 
-def _wrong(result: Check, problem: str) -> Check:
-    return replace(result, verdict="wrong", message=problem)
+def _excused(
+    found: _Finding, arrays: Sequence[Array], index: int, expected: Expected, tolerance: float
+) -> _Finding:
+    """An output beyond its limit is not wrong where a right engine could have given it."""
+    array, output = arrays[index], expected.outputs[index]
+    cleared, explained = replace(found, problem=None), _NOISE_MULTIPLE * output.noise
+    if found.error <= explained:
+        if explained <= _WIDEST:
+            return replace(cleared, tolerance=explained)
+        return replace(cleared, blind="changes as much when only the input is rounded")
+    if array.size != output.size or output.boxes or output.scores is not None:
+        return found
+    if distances.is_discrete(output):
+        differ = array != output.values
+        if any(_are_tied(each.values, differ) for each in expected.outputs if each.size == output.size):
+            return replace(cleared, blind="differs only among ties")
+    elif not output.softmax and found.error * distances.scale(output) <= _FLOOR * tolerance:
+        return replace(cleared, blind=f"is at most {output.scale:.1g}, too near zero to judge")
+    return found
 
 
-def _nan_first(value: float) -> float:
-    return -math.inf if math.isnan(value) else value
+def _are_tied(scores: Array, chosen: Array) -> bool:
+    """Whether these could be the sorted scores of places, and each chosen one equals its neighbour."""
+    if scores.dtype.kind != "f":
+        return False
+    same = np.isclose(scores[1:], scores[:-1], rtol=1e-5, atol=0)
+    return bool((np.append(same, False) | np.append(False, same))[chosen].all())
 
 
-def _size_fits(size: int, output: Output) -> bool:
-    if not output.boxes:
-        return size == output.size
-    return size % _BOX_FIELDS == 0 and abs(size - output.size) <= (1 - _MATCHED_SHARE) * output.size
+def _why_blind(output: Output, tolerance: float) -> str | None:
+    """An output that a constant would match shows nothing: one that is empty, all alike, or at 0 or 1."""
+    values = output.values if output.scores is None else output.scores
+    if not values.size:
+        return "is empty"
+    if output.boxes or (distances.is_discrete(output) and values.size == 1):
+        return None
+    if distances.is_discrete(output):
+        return "is the same everywhere" if (values == values[0]).all() else None
+    low, high = float(values.min()), float(values.max())
+    limit = tolerance * max(abs(low), abs(high))
+    if any(high - limit <= end <= low + limit < math.inf for end in (-1, 0, 1)):
+        return f"is saturated at {round(high)}"
+    return None
 
 
-def _box_error(array: Array, output: Output) -> float:
-    """The error to the nearest row that three quarters of the reference's best stay within.
-
-    Rounding alone can reorder boxes, move one across the threshold, or change which one suppresses another.
-    """
-    ours, theirs = array.reshape(-1, _BOX_FIELDS), output.values.reshape(-1, _BOX_FIELDS)
-    if not len(theirs) or not len(ours):
-        return float(len(theirs) != len(ours))
-    scales = np.ones_like(theirs)
-    scales[:, 2:] = np.abs(theirs[:, 2:]).max(1, keepdims=True, initial=1)
-    errors = (np.abs(ours[None] - theirs[:, None]) / scales[:, None]).max(2)
-    return float(np.quantile(errors.min(1), _MATCHED_SHARE, method="higher"))
-
-
-def _linear(values: Array, output: Output, precision: str) -> Array:
-    """The logarithm of a softmax is its input less a constant.
-
-    That shows the error before the softmax on the very program that is timed, with no second one compiled
-    to show an inner tensor.
-    """
-    if not output.softmax:
-        return values
-    floor = _SMALLEST_PROBABILITY.get(precision, _SMALLEST_FLOAT32_PROBABILITY)
-    return np.log(np.maximum(values, floor), dtype=np.float64)
-
-
-def _scale(output: Output) -> float:
-    return max(output.scale, _LEAST_LOGIT_SCALE) if output.softmax else output.scale or 1.0
-
-
-def _error(values: Array, output: Output, precision: str) -> float:
-    """The largest error over the reference's largest value."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        difference = _linear(values, output, precision) - _linear(output.values, output, precision)
-        error = float(np.abs(difference).max()) / _scale(output)
-    return math.inf if math.isnan(error) else error
-
-
-def _cosine(values: Array, output: Output, precision: str) -> float:
-    """Before any softmax and about the means, or any two outputs of one sign would be much alike."""
-    ours, theirs = (_linear(side, output, precision) for side in (values, output.values))
-    if output.softmax or ours.size >= _FEWEST_TO_CENTRE:
-        ours, theirs = (side - side.dtype.type(side.mean(dtype=np.float64)) for side in (ours, theirs))
-    lengths = _length(ours) * _length(theirs)
-    if not lengths:  # a constant has no direction
-        return float(np.allclose(values, output.values, rtol=_TWO_STEPS))
-    return _dot(ours, theirs) / lengths
-
-
-def _dot(a: Array, b: Array) -> float:
-    return float(np.einsum("i,i", a, b, dtype=np.float64))
-
-
-def _length(values: Array) -> float:
-    return math.sqrt(_dot(values, values))
+def _is_finite(array: Array) -> bool:
+    return array.dtype.kind != "f" or bool(np.isfinite(array).all())

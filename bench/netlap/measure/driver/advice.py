@@ -43,7 +43,7 @@ def about_round(record: Round, method: Method, clocks_mhz: Sequence[float] = ())
     """`clocks_mhz` are the device's clock readings under load."""
     effective = record.effective
     if effective.software:
-        yield Advice("software", "this GPU is emulated on the CPU, so its time says nothing of a real one")
+        yield Advice("software", "this device is emulated on the CPU, so its time says nothing of a real one")
     if effective.fallbacks:
         more = f" (and {len(effective.fallbacks) - 1} more)" * (len(effective.fallbacks) > 1)
         yield Advice("fallback", effective.fallbacks[0] + more)

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from netlap.measure.planning.planned import Planned
 from netlap.measure.protocol.orders import Method
+from netlap.results.keeper import Keeper
 from netlap.results.paths import size_of
 from netlap.results.reader import FilePath, Records, read_records
-from netlap.results.records import OK, Cell, Round, Session
+from netlap.results.records import MISHAPS, OK, Cell, Round, Session
 from netlap.results.writer import ResultWriter
 from netlap_engine import UsageError
 
@@ -32,9 +33,10 @@ class Earlier:
         elif resume and not any_options:
             raise UsageError(f"cannot resume {out}: there is no such file")
 
-    def open(self, path: Path) -> ResultWriter:
+    def open(self, path: Path) -> Keeper:
         """To go on where the records end, or else to begin a new file."""
-        return ResultWriter(path, append=self._size is not None, size_read=self._size or 0)
+        writer = ResultWriter(path, append=self._size is not None, size_read=self._size or 0)
+        return Keeper(writer, self.records)
 
 
 def require_unchanged(name: str, before: object, now: object) -> None:
@@ -64,18 +66,24 @@ class History:
         self._deaths: Counter[tuple[Cell, int]] = Counter()
         for attempt in own.attempts:
             self._deaths[attempt.cell, attempt.round] += -1 if attempt.interrupted else 1
+        self._mishaps = [each for each in own.rounds if each.status in MISHAPS]
         for record in own.rounds:
-            self.add(record)
+            if record.status not in MISHAPS:
+                self.add(record)
+        for record in self._mishaps:  # netlap lived to record it
+            self._deaths[record.cell, record.round] -= 1
 
     def add(self, record: Round) -> None:
         self._rounds[record.cell].append(record)
 
     def wants(self, cell: Cell, index: int) -> bool:
-        """A cell that has failed gets no further round."""
+        """A cell that has failed gets no further round, but a resume forgives the earlier mishaps."""
         return all(each.status == OK and each.round != index for each in self._rounds[cell])
 
     def begun(self) -> list[Cell]:
-        return [cell for cell, rounds in self._rounds.items() if rounds]
+        return [cell for cell, rounds in self._rounds.items() if rounds] + [
+            each.cell for each in self._mishaps
+        ]
 
     def is_lethal(self, cell: Cell, index: int) -> bool:
         return self._deaths[cell, index] >= MOST_DEATHS

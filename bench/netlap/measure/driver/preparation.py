@@ -46,17 +46,23 @@ class Preparation:
         subject = subject_for(planned)
         # The reference streams weights, so it could spend an hour on a network that then does not fit.
         reference.require_memory(subject.least_memory(planned.device, planned.precision))
-
-        def whole(precision: str) -> Expected:
-            key = "whole", precision, _identity(subject)
-            return self._once(key, lambda: reference.whole_outputs(subject, precision, self._blas_threads))
-
-        if planned.precision != "int8":
+        if planned.precision != "int8" and planned.engine == "netlap":
             shipped = self._once(("shipped", _identity(subject)), lambda: reference.shipped(subject))
-            return shipped or whole("fp32")
-        if planned.engine == "netlap" or subject.workload.quantized:
-            return replace(whole("fp32"), quantized=whole("int8"))
-        return whole("fp32")
+            return shipped or self.whole(planned)
+        same_rounding = planned.engine == "netlap" or subject.workload.quantized
+        if planned.precision == "int8" and same_rounding and subject.has_float_form:
+            return replace(self.whole(planned), quantized=self.whole(planned, "int8"))
+        return self.whole(planned)
+
+    def whole(self, planned: Planned, precision: str = "fp32") -> Expected:
+        subject = subject_for(planned)
+        key = "whole", precision, _identity(subject)
+        return self._once(key, lambda: reference.whole_outputs(subject, precision, self._blas_threads))
+
+    def with_noise(self, planned: Planned) -> Expected:
+        subject, precision = subject_for(planned), planned.precision
+        key = "noise", precision, _identity(subject)
+        return self._once(key, lambda: reference.with_noise(subject, precision))
 
     def converted(self, planned: Planned) -> Path | None:
         """The folder that the engine's `convert` has filled."""
@@ -89,6 +95,7 @@ class Preparation:
     def ahead(self, cells: Sequence[Planned], jobs: int) -> None:
         """Do all that these cells need in `jobs` processes at a time, and compile netlap's code for them."""
         self._blas_threads = 1
+        cells = [planned for planned in cells if planned.obstacle is None]
         largest_first = sorted(cells, key=lambda planned: -(planned.subject.facts.parameters or 0))
         pool = ThreadPoolExecutor(jobs)
         try:
@@ -121,9 +128,12 @@ class Preparation:
 def subject_for(planned: Planned) -> Subject:
     """What the cell's engine is given, for want of detection layers or of a reader for the int8 file."""
     subject, engine = planned.subject, engines.find(planned.engine)
-    quantized = subject.workload.quantized and subject.facts.format in engine.int8_formats
+    only_int8 = subject.workload.quantized and not subject.has_float_form
+    quantized = only_int8 or (subject.workload.quantized and subject.facts.format in engine.int8_formats)
     outputs = None if engine.detects else subject.before_detection
-    return replace(subject, workload=replace(subject.workload, quantized=quantized, outputs=outputs))
+    return replace(
+        subject, workload=replace(subject.workload, quantized=quantized, only_int8=only_int8, outputs=outputs)
+    )
 
 
 def scratch_folder(stack: contextlib.ExitStack, parent: Path | None = None) -> Path:
@@ -134,4 +144,4 @@ def scratch_folder(stack: contextlib.ExitStack, parent: Path | None = None) -> P
 
 
 def _identity(subject: Subject) -> Hashable:
-    return subject.name, subject.input_shape, subject.workload.outputs
+    return subject.name, subject.input_shape, subject.data_digest, subject.workload.outputs

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from netlap.devices import engine_of
 from netlap.measure.check.expected import Expected
 from netlap.measure.driver import advice, reference
+from netlap.measure.driver.appeals import Appeals
 from netlap.measure.driver.cooling import cool_down
 from netlap.measure.driver.preparation import Preparation, scratch_folder, subject_for
 from netlap.measure.planning.planned import Planned
@@ -23,7 +25,7 @@ from netlap.system import nvml
 from netlap.system.discovery import discover
 from netlap.system.monitor import Monitor, Target, temperature
 from netlap.system.sensors import Sensors
-from netlap_engine import UsageError
+from netlap_engine import DeviceError, UsageError
 from netlap_engine.internal import files
 
 _WITHOUT_SHADER_CACHES = {"MESA_SHADER_CACHE_DISABLE": "true", "__GL_SHADER_DISK_CACHE": "0"}
@@ -62,6 +64,7 @@ class Rig:
         self._sensors = Sensors([*discover(root), *(nvml.discover() if gpus else ())])
         self._folders = contextlib.ExitStack()
         self._preparation = preparation or self._folders.enter_context(Preparation(timeout_s))
+        self._appeals = Appeals(self._preparation)
         if method.cool_to is not None and self._temperature(Target(gpu="" if gpus else None)) is None:
             raise UsageError("--cool-to needs a temperature, and no sensor gives one; use --cool SECONDS")
 
@@ -80,27 +83,54 @@ class Rig:
 
     def measure(self, planned: Planned, session: str = "", index: int = 0, profile: bool = False) -> Round:
         """A failure of any kind is the round's status."""
-        found = _Findings({"status": records.OK, "time": records.now()}, [*advice.about_seat(planned.seat)])
-        expected = self.prepare(planned)
-        try:
-            self._run(planned, expected if isinstance(expected, Expected) else None, profile, found)
-        except RoundFailed as failure:
-            found.fields.update(status=failure.status, message=str(failure))
+        while True:
+            expected, found = self._attempt(planned, profile)
+            usable = expected if isinstance(expected, Expected) else None
+            ended = (
+                found.fields["status"] in (records.OK, records.WRONG_OUTPUT)
+                and "samples_ms" not in found.fields
+            )
+            if not (ended and self._appeals.hear(planned, usable, found.fields["check"])):
+                break
 
         facts, placement = planned.subject.facts, planned.seat.placement
         record = Round(session, planned.cell, index, model=facts, placement=placement, **found.fields)
         if planned.gpu is not None and planned.gpu.software:
             record = replace(record, effective=replace(record.effective, software=True))
         if isinstance(expected, RoundFailed) and record.check.verdict == "unchecked":
-            cause = f"the reference ended with {expected.status!r} ({expected})"
+            cause = reference.why_unchecked(expected)
             record = replace(record, check=replace(record.check, message=cause))
+        if safer := self._appeals.terms(planned).safer_options:
+            record = _with_safer_options(record, safer, found.notes)
         # An engine may both warn of a fallback and declare it, and `about_round` tells of the declared ones.
         notes = [note for note in found.notes if note.message not in record.effective.fallbacks]
         notes += advice.about_round(record, self._method, found.clocks_mhz)
         return replace(record, warnings=tuple(notes))
 
+    def _attempt(self, planned: Planned, profile: bool) -> tuple[Expected | RoundFailed | None, _Findings]:
+        found = _Findings({"status": records.OK, "time": records.now()}, [])
+        if planned.obstacle is not None:
+            status = records.UNAVAILABLE if isinstance(planned.obstacle, DeviceError) else records.UNSUPPORTED
+            found.fields.update(status=status, message=str(planned.obstacle))
+            return None, found
+        found.notes += advice.about_seat(planned.seat)
+        expected = self._appeals.terms(planned).expected or self.prepare(planned)
+        if isinstance(expected, Expected):
+            expected = replace(expected, tolerance=self._method.tolerance)
+        try:
+            reference.require_unchanged(planned.subject)
+            self._run(planned, expected if isinstance(expected, Expected) else None, profile, found)
+        except RoundFailed as failure:
+            found.fields.update(status=failure.status, message=str(failure))
+        try:
+            reference.require_unchanged(planned.subject)
+        except RoundFailed as failure:  # whatever was found may be another model's
+            found.fields = {"time": found.fields["time"], "status": failure.status, "message": str(failure)}
+        return expected, found
+
     def _run(self, planned: Planned, expected: Expected | None, profile: bool, found: _Findings) -> None:
-        workload, request = subject_for(planned).workload, planned.request
+        options = {**planned.options, **self._appeals.terms(planned).safer_options}
+        workload, request = subject_for(planned).workload, replace(planned.request, options=options)
         if workload.outputs is not None:
             found.notes.append(_PARTIAL)
         reference.require_memory(planned.subject.least_memory(planned.device, planned.precision))
@@ -110,7 +140,7 @@ class Rig:
         )
         with contextlib.ExitStack() as stack:
             self._follow(self._start(order, stack), planned, found)
-        if steps := found.fields.get("profile"):
+        if (steps := found.fields.get("profile")) and engine_of(request.device) is None:
             found.fields["profile"] = replace(steps, peaks=self._peaks_of(request, found.notes))
 
     def _start(self, order: RoundOrder, stack: contextlib.ExitStack) -> process.Worker:
@@ -143,6 +173,8 @@ class Rig:
             elif kind == messages.WARNING:
                 found.notes.append(Advice("engine", fields["message"]))
             elif kind == messages.READY:
+                if self._appeals.is_in_doubt(planned, found.fields["check"]):
+                    return
                 gpu = planned.gpu.name if planned.gpu and not planned.gpu.software else None
                 target = Target(planned.seat.cpus, gpu)
                 cooled_s = self._cool(target, found.notes)
@@ -174,3 +206,12 @@ class Rig:
 
     def _temperature(self, target: Target) -> float | None:
         return temperature(self._sensors.read(lambda sensor: sensor.kind == "celsius"), target)
+
+
+def _with_safer_options(record: Round, options: Mapping[str, str], notes: list[Advice]) -> Round:
+    written = " ".join(f"{key}={value}" for key, value in options.items())
+    notes.append(
+        Advice("safer setting", f"its fastest settings gave a wrong output, so it ran with {written}")
+    )
+    details = {**record.effective.details, "safer_options": written}
+    return replace(record, effective=replace(record.effective, details=details))

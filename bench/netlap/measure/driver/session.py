@@ -20,14 +20,14 @@ from netlap.measure.driver.progress import Agenda, Progress
 from netlap.measure.driver.rig import Rig
 from netlap.measure.planning.plan import make_plan
 from netlap.measure.planning.planned import Planned
-from netlap.measure.planning.sweep import AXES, make_sweep
+from netlap.measure.planning.sweep import AXES, MODEL_OPTIONS, make_sweep, overridden
 from netlap.measure.planning.sweep_file import with_sweep_file
 from netlap.results import records
+from netlap.results.keeper import Keeper
 from netlap.results.paths import default_path
 from netlap.results.reader import FilePath, Paths, read_records
 from netlap.results.records import Advice, Attempt, Cell, Round, Session
 from netlap.results.summary import Result, changed_versions, summarise
-from netlap.results.writer import ResultWriter
 from netlap.system import fingerprint
 from netlap_engine import NetlapError, NetlapWarning, UsageError
 from netlap_engine.internal import Topology, affinity, cpulist, read_topology
@@ -48,19 +48,20 @@ class SweepRun:
         earlier = self._earlier.records
         this_host = platform.node() or "unknown"
         previous = latest_session(earlier, make_sweep({"host": given.get("host")}).host, this_host)
-        if previous is None and earlier.sessions and "models" not in given:
+        if previous is None and earlier.sessions and not given.keys() & MODEL_OPTIONS:
             hosts = ", ".join(dict.fromkeys(repr(each.host) for each in earlier.sessions.values()))
             raise UsageError(
                 f"cannot resume: {out} has no sweep measured on {given.get('host', this_host)!r} "
                 f"(its hosts: {hosts}); correct --host, or name models to add a sweep"
             )
-        self.sweep = make_sweep({**(previous.options if previous else {}), **given})
+        self.sweep = make_sweep(overridden(previous.options if previous else {}, given))
         host = self.sweep.host or this_host
-        self.path = Path(out) if out is not None else default_path(host)
+        self._keeper: Keeper | None = None
+        self._path = Path(out) if out is not None else default_path(host)
 
         topology = read_topology()
         self.plan = make_plan(self.sweep, topology)
-        distributions = [each for name in self.sweep.engine for each in engines.find(name).distributions]
+        distributions = [each for name in self.sweep.engines for each in engines.find(name).distributions]
         identity = uuid.uuid4().hex[:16]
         self.session = Session(
             id=identity,
@@ -77,6 +78,11 @@ class SweepRun:
         self._own_cpus = affinity.current()
         self._add_notes(previous, topology)
 
+    @property
+    def path(self) -> Path:
+        """Where the results are. It changes if something else takes the file's place."""
+        return self._keeper.path if self._keeper else self._path
+
     def pending(self) -> list[tuple[Planned, int]]:
         """Round by round across all cells, so that a slow spell of the machine falls on every cell alike."""
         cells = [(planned, planned.cell) for planned in self.plan.cells]
@@ -92,16 +98,18 @@ class SweepRun:
         rig = Rig(
             self.sweep.method,
             self.sweep.timeout,
-            gpus=any(planned.on_gpu for planned in self.plan.cells),
+            gpus=any(planned.device not in ("cpu", "reference") for planned in self.plan.cells),
             tick=agenda.report,
             tuning=agenda.tuning,
             preparation=preparation,
         )
         with rig, self._earlier.open(self.path) as writer:
+            self._keeper = writer
             if pending:
                 writer.write(self.session)
             # Threads and CPUs make no difference to an output.
-            by_output = {replace(planned.cell, threads=None, cpus=None): planned for planned, _ in pending}
+            hopeful = (planned for planned, _ in pending if planned.obstacle is None)
+            by_output = {replace(planned.cell, threads=None, cpus=None): planned for planned in hopeful}
             for planned in by_output.values():
                 agenda.begin(f"preparing the expected output of {planned.subject.name}")
                 rig.prepare(planned)
@@ -114,7 +122,7 @@ class SweepRun:
         order = {planned.cell: index for index, planned in enumerate(self.plan.cells)}
         return sorted((each for each in found if each.cell in order), key=lambda each: order[each.cell])
 
-    def _measure(self, rig: Rig, writer: ResultWriter, planned: Planned, index: int) -> Round:
+    def _measure(self, rig: Rig, writer: Keeper, planned: Planned, index: int) -> Round:
         cell = planned.cell
         if self._history.is_lethal(cell, index):
             problem = (
@@ -169,7 +177,10 @@ class SweepRun:
             earlier = make_sweep(previous.options)
             rounds = earlier.round_count
             before, now = previous.options, self.session.options
-            if any(before.get(name) != now.get(name) for name in ("models", *AXES)):
+            if any(
+                before.get(name) != now.get(name)
+                for name in (*MODEL_OPTIONS, "shape", "input", "engine_option", *AXES)
+            ):
                 cells += [planned.cell for planned in make_plan(earlier, topology).cells]
         kept = {planned.cell for planned in self.plan.cells}
         dropped = (cell for cell in dict.fromkeys(cells) if cell not in kept)

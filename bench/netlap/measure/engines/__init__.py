@@ -9,11 +9,13 @@ from netlap_engine.internal import nearest
 ENTRY_POINTS = "netlap.engines"
 _BUILT_IN = {
     "netlap": "netlap.measure.engines.own:NetlapEngine",
+    "litert": "netlap.measure.engines.litert:LiteRtEngine",
     "mnn": "netlap.measure.engines.mnn:MnnEngine",
     "ncnn": "netlap.measure.engines.ncnn:NcnnEngine",
     "openvino": "netlap.measure.engines.openvino:OpenVinoEngine",
     "onnxruntime": "netlap.measure.engines.onnxruntime:OnnxRuntimeEngine",
 }
+PEERS = tuple(name for name in _BUILT_IN if name != "netlap")
 
 
 def find(name: str) -> type[Engine]:
@@ -21,6 +23,15 @@ def find(name: str) -> type[Engine]:
     if command := engine.missing():
         raise UsageError(f"the engine {name!r} is not installed; run: {command}")
     return engine
+
+
+def readers_of(format_name: str) -> dict[str, type[Engine]]:
+    """The peers that take such a file as it is, whether or not they are installed."""
+    return {name: each for name in PEERS if format_name in ((each := locate(name)).reads or ())}
+
+
+def judges_of(format_name: str) -> dict[str, type[Engine]]:
+    return {name: each for name, each in readers_of(format_name).items() if each.judge_name}
 
 
 def is_built_in(name: str) -> bool:

@@ -2,13 +2,26 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from netlap.measure.check.expected import Array, Expected
+from netlap.measure.check.expected import Expected
 from netlap.measure.protocol.orders import Request, Workload
+from netlap.shapes import Array
 from netlap_engine import Settings, Step, Timing, UnsupportedError
 from netlap_engine.internal import formats
+
+
+@dataclass(frozen=True)
+class Accelerator:
+    """A device beside the CPU that an engine offers."""
+
+    name: str  # what follows `ENGINE:` in --device
+    description: str
+    precisions: tuple[str, ...] = ("fp32",)  # of a float model; the first is the default
+    software: bool = False  # it is emulated on the CPU
+    problem: str | None = None  # why it cannot be used here
 
 
 class Engine(ABC):
@@ -66,12 +79,37 @@ class Engine(ABC):
     judge_name: ClassVar[str | None] = None
     """What `judge` computes with, if it has a way of running that is plain enough to hold others to."""
 
+    uses_vulkan: ClassVar[bool] = True
+    """Whether a sweep that names no device gives it a cell on each GPU."""
+
     detects: ClassVar[bool] = True
     """Whether it has ncnn's detection layers. If not, `Workload.outputs` names the tensors that they read."""
 
     int8_formats: ClassVar[tuple[str, ...]] = ()
     """Those of "ncnn" and "onnx" whose quantised files it runs with their own scales. For any other,
     `Workload.quantized` is false: it is to take the model's float form, and quantise that in its own way."""
+
+    safer_options: ClassVar[Mapping[str, str]] = {}
+    """The --engine-option that it is tried again with, if its fastest settings give a wrong output."""
+
+    def accelerators(self) -> tuple[Accelerator, ...]:
+        return ()
+
+    def arranged(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
+        """Untimed, after `compile`: the inputs as a program written for this engine would hold them."""
+        return inputs
+
+    def after_first_run(self) -> None:  # noqa: B027 - most engines start their threads in `compile`
+        """Untimed: pin the threads that the run has started."""
+
+    def steps(self) -> Sequence[Step]:
+        """If it can tell them without timing them."""
+        return ()
+
+    def profiles(self, inputs: Mapping[str, Array], count: int) -> tuple[Sequence[Step], list[Timing]]:
+        """Several runs of `profile`. Some engines' profilers report only when they end."""
+        runs = [self.profile(inputs) for _ in range(count)]
+        return runs[0][0], [timing for _, timing in runs]
 
     def describe(self, path: Path) -> formats.ModelInfo:
         """For a format that only this engine can read."""

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import netlap_engine
-from netlap.measure.check.expected import Array
 from netlap.measure.engines.base import Engine
 from netlap.measure.protocol.orders import Request, Workload
-from netlap_engine import Network, Settings, Step, Timing
+from netlap.shapes import Array
+from netlap_engine import Network, Settings, Step, Timing, UsageError
 from netlap_engine.internal import affinity, formats, inspection
 
 
@@ -22,6 +22,8 @@ class NetlapEngine(Engine):
     _tune: Callable[[int, int], None] | bool = False
 
     def load(self, workload: Workload, request: Request, folder: Path | None) -> None:
+        for key in request.options:
+            raise UsageError(f"netlap's engine has no option {key!r}")
         self._network = load_network(workload)
         self._network.graph(input_shapes=workload.input_shapes, constants=workload.constants)
 
@@ -44,8 +46,17 @@ class NetlapEngine(Engine):
             affinity.pin(settings.cpus[:1])  # the caller is thread 0, and would be moved there in every run
         return settings
 
+    def arranged(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
+        """Without the constants, and with floats of every width as float32."""
+        return {
+            name: inputs[name].astype(kind, copy=False) for name, kind in self._runner.input_types.items()
+        }
+
     def run(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
         return self._runner.run(inputs)
+
+    def steps(self) -> Sequence[Step]:
+        return self._runner.steps
 
     def profile(self, inputs: Mapping[str, Array]) -> tuple[Sequence[Step], Timing]:
         return self._runner.steps, self._runner.profile(inputs)

@@ -28,6 +28,14 @@ def unlimited_isa() -> Details:
     return {"isa_limit": f"cannot be limited to {limit}"} if limit else {}
 
 
+def up_to_avx2() -> Details:
+    """For the settings of a peer whose wheel has no wider kernels."""
+    limit = isa_limit()
+    if limit is None and cpu_has("avx512f"):
+        return {"isa_limit": "its wheel has no AVX-512"}
+    return unlimited_isa() if limit != "avx2" else {}
+
+
 def int8_sums_saturate() -> bool:
     """Without VNNI, x86 adds pairs of products in 16 bits. Weights of seven bits are safe, and as fast."""
     return cpu_has("sse2") and (isa_limit() is not None or not (cpu_has("avx512vnni") or cpu_has("avxvnni")))

@@ -5,17 +5,19 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from netlap import models, zoo
-from netlap.devices import is_gpu
+from netlap import zoo
+from netlap.devices import engine_of, is_gpu
 from netlap.measure import engines
-from netlap.measure.planning import subjects
+from netlap.measure.engines.base import Accelerator
+from netlap.measure.planning import accelerators
+from netlap.measure.planning.entries import entries_of, subjects_of
 from netlap.measure.planning.planned import Planned
 from netlap.measure.planning.seats import Seat, default_seats, fast_mask, seat_of
 from netlap.measure.planning.sweep import AXES, Sweep
 from netlap.system import fingerprint
 from netlap.text import counted
-from netlap_engine import Gpu, GpuSurvey, UsageError, find_gpus
-from netlap_engine.internal import Topology, choose_gpu
+from netlap_engine import DeviceError, Gpu, GpuSurvey, UsageError, find_gpus
+from netlap_engine.internal import Topology, choose_gpu, nearest
 
 MAX_CELLS = 100_000
 MAX_ROUNDS = 1_000_000  # of all cells together
@@ -29,28 +31,55 @@ class SweepPlan:
 
 def make_plan(sweep: Sweep, topology: Topology, survey: Callable[[], GpuSurvey] = find_gpus) -> SweepPlan:
     """Engines vary fastest, so that those being compared run side by side."""
-    plan = SweepPlan(notes=[*fingerprint.caveats(), *zoo.ambiguities(sweep.models)])
-    for name in sweep.engine:
+    named = [*sweep.listed_models, *(table.path for table in sweep.model)]
+    plan = SweepPlan(notes=[*fingerprint.caveats(), *zoo.ambiguities(named)])
+    for name in sweep.engines:
         engines.find(name)
-    found = subjects.with_distinct_names(models.several(sweep.models, sweep.weights))
-    _require_within_limits(sweep, len(found))
+    require_takers_of_options(sweep)
+    entries = entries_of(sweep)
+    _require_within_limits(sweep, sum(len(each.table.size) or 1 if each.table else 1 for each in entries))
 
     places = list(_places(sweep, topology, survey, plan.notes))
     if sweep.tune and not any(is_gpu(device) for device, _, _ in places):
         plan.notes.append("--tune has no effect, since no cell is on a GPU")
+    found = {device: _accelerator(device) for device in dict.fromkeys(sweep.device) if engine_of(device)}
     paces = dict.fromkeys(pace or None for pace in sweep.pace or [0.0])
-    for model in found:
-        sized = {
-            each.input_shape: each for each in subjects.at_sizes(model, sweep.size, sweep.fork, sweep.seed)
-        }
-        for subject in sized.values():
-            precisions = dict.fromkeys(sweep.precision or [subject.own_precision])
-            product = itertools.product(places, precisions, paces, dict.fromkeys(sweep.engine))
-            for (device, gpu, seat), precision, pace, engine in product:
-                if gpu and precision == "int8" and not (sweep.device or sweep.precision):
+    for subject in subjects_of(sweep, entries):
+        for device, gpu, seat in places:
+            implied, accelerator = engine_of(device), found.get(device)
+            usual = accelerators.usual_precision(
+                subject, accelerator if isinstance(accelerator, Accelerator) else None
+            )
+            names = [implied] if implied else dict.fromkeys(sweep.engine)
+            for precision, pace, engine in itertools.product(
+                dict.fromkeys(sweep.precision or [usual]), paces, names
+            ):
+                obstacle = accelerator if isinstance(accelerator, DeviceError) else subject.obstacle(engine)
+                in_vain = obstacle or not engines.locate(engine).uses_vulkan
+                if gpu and not sweep.device and (in_vain or (precision == "int8" and not sweep.precision)):
                     continue  # nobody asked for a cell that is sure to be unsupported
-                plan.cells.append(Planned(subject, engine, device, precision, seat, pace, gpu))
+                how = pace, gpu, sweep.options_for(engine), obstacle
+                plan.cells.append(Planned(subject, engine, device, precision, seat, *how))
+    obstacles = [planned.obstacle for planned in plan.cells if planned.obstacle]
+    if obstacles and len(obstacles) == len(plan.cells):
+        raise obstacles[0]
     return plan
+
+
+def require_takers_of_options(sweep: Sweep) -> None:
+    for text in sweep.engine_option:
+        owner, colon, _ = text.partition("=")[0].partition(":")
+        if not (peers := [name for name in sweep.engines if name != "netlap"]):
+            raise UsageError(f"netlap's engine has no options such as {text!r}; choose another with --engine")
+        if colon and owner not in peers:
+            raise UsageError(f"the option {text!r} is for none of the sweep's engines{nearest(owner, peers)}")
+
+
+def _accelerator(device: str) -> Accelerator | DeviceError:
+    try:
+        return accelerators.find(device)
+    except DeviceError as error:
+        return error
 
 
 def _require_within_limits(sweep: Sweep, model_count: int) -> None:
@@ -67,7 +96,7 @@ def _places(
     cpu_seats = _distinct(_cpu_seats(sweep, topology), notes if sweep.cpus else [])
     gpu_seats = _distinct([seat_of(topology, mask, None) for mask in sweep.cpus or [fast_mask(topology)]], [])
     for device, gpu in _devices(sweep, survey, notes).items():
-        for seat in gpu_seats if is_gpu(device) else cpu_seats:
+        for seat in gpu_seats if is_gpu(device) or engine_of(device) else cpu_seats:
             yield device, gpu, seat
 
 

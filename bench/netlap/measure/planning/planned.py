@@ -1,13 +1,15 @@
 """A cell that is ready to be measured."""
 
-from dataclasses import dataclass
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from netlap.devices import is_gpu
 from netlap.measure.planning.seats import Seat
 from netlap.measure.planning.subjects import Subject
 from netlap.measure.protocol.orders import Request
 from netlap.results.records import Cell
-from netlap_engine import Gpu
+from netlap_engine import Gpu, NetlapError
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class Planned:
     seat: Seat
     pace: float | None = None
     gpu: Gpu | None = None
+    options: Mapping[str, str] = field(default_factory=dict)  # for the engine
+    obstacle: NetlapError | None = None  # why it is sure to fail
 
     @property
     def on_gpu(self) -> bool:
@@ -26,9 +30,10 @@ class Planned:
 
     @property
     def request(self) -> Request:
-        return Request(self.device, self.precision, self.seat.threads, self.seat.cpus)
+        return Request(self.device, self.precision, self.seat.threads, self.seat.cpus, self.options)
 
     @property
     def cell(self) -> Cell:
         what = self.subject.name, self.subject.input_shape, self.engine, self.device, self.precision
-        return Cell(*what, self.seat.threads, self.seat.mask, self.pace)
+        options = shlex.join(f"{key}={value}" for key, value in self.options.items()) or None
+        return Cell(*what, self.seat.threads, self.seat.mask, self.pace, self.subject.data_digest, options)

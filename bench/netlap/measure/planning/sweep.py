@@ -12,18 +12,30 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from netlap import devices, zoo
 from netlap.devices import PRECISIONS
+from netlap.inputs.wishes import with_file_moved
 from netlap.measure.protocol.orders import MAX_LOOPS, Method
 from netlap.measure.protocol.process import DEFAULT_TIMEOUT_S
+from netlap.shapes import format_shape
 from netlap.text import user_path
 from netlap_engine import UsageError
 from netlap_engine.internal import nearest
 
 DEFAULT_MODELS = ("darknet/darknet", "resnet18", "yolov3-tiny")
 DEFAULT_ROUNDS = 3
-FILE_OPTIONS = ("models", "weights")  # those that name files: a fleet copies them to its hosts
-AXES = ("size", "engine", "device", "precision", "threads", "cpus", "pace")  # with the models: the cells
+MODEL_OPTIONS = ("models", "model")  # a list, and tables: together they are the sweep's models
+AXES = (
+    "size",
+    "batch",
+    "engine",
+    "device",
+    "precision",
+    "threads",
+    "cpus",
+    "pace",
+)  # with the models: the cells
 STOP_OPTIONS = ("loops", "seconds", "until", "soak")  # each says when a round ends
 MAX_THREADS = 1024
+_MAX_BATCH = 65_536
 _MAX_SECONDS = 30 * 24 * 3600
 
 
@@ -66,6 +78,34 @@ def _masks(value: object) -> list[object]:
     return masks
 
 
+def _assignments(value: object) -> list[object]:
+    """`{"ids": [1, 128]}` is `["ids=1x128"]`."""
+    if not isinstance(value, Mapping):
+        return _listed(value)
+    return [f"{name}={_written(item)}" for name, item in value.items()]
+
+
+def _written(value: object) -> str:
+    if isinstance(value, list | tuple) and all(type(each) is int for each in value):
+        return format_shape(value)
+    if not isinstance(value, str | int | float | os.PathLike):
+        raise ValueError("expected text or a number; an array must be in a .npy or .npz file")
+    return str(_text(value))
+
+
+def _setting(text: str) -> str:
+    if not re.fullmatch(r"[^\s=]+=.*", text):
+        raise ValueError("write KEY=VALUE, or ENGINE:KEY=VALUE")
+    return text
+
+
+def _tables(value: object) -> list[object]:
+    tables = _listed(value)
+    if not all(isinstance(each, Mapping | ModelTable) for each in tables):
+        raise ValueError("each is a table with a path; did you mean 'models'?")
+    return tables
+
+
 def _precision(name: str) -> str:
     if name not in PRECISIONS:
         raise ValueError(f"unknown precision{nearest(name, PRECISIONS)}")
@@ -77,17 +117,35 @@ _Whole = Annotated[int, BeforeValidator(_number)]
 _Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
 _Seconds = Annotated[_Real, Field(gt=0, le=_MAX_SECONDS)]
 _Split = BeforeValidator(_split)
+_Assignments = Annotated[tuple[_Text, ...], BeforeValidator(_assignments)]
+
+
+class ModelTable(pydantic.BaseModel, frozen=True, extra="forbid"):
+    """A sweep file's [[model]]."""
+
+    path: _Text
+    weights: _Text | None = None
+    size: Annotated[tuple[_Text, ...], _Split] = ()
+    shape: _Assignments = ()
+    input: _Assignments = ()
 
 
 class Sweep(pydantic.BaseModel, frozen=True, extra="forbid"):
     """The options of `netlap run` (docs/commands.md). An empty tuple leaves the choice to the plan."""
 
-    models: Annotated[tuple[_Text, ...], BeforeValidator(_listed)] = DEFAULT_MODELS
+    models: Annotated[tuple[_Text, ...], BeforeValidator(_listed)] = ()
+    model: Annotated[tuple[ModelTable, ...], BeforeValidator(_tables)] = ()
     weights: _Text | None = None
     fork: _Text | None = None
     seed: Annotated[_Whole, Field(ge=0, lt=2**32)] = 0
     size: Annotated[tuple[_Text, ...], _Split] = ()
+    shape: _Assignments = ()
+    input: _Assignments = ()
+    batch: Annotated[tuple[Annotated[_Whole, Field(ge=1, le=_MAX_BATCH)], ...], _Split] = ()
     engine: Annotated[tuple[_Text, ...], _Split] = ("netlap",)
+    engine_option: Annotated[
+        tuple[Annotated[str, AfterValidator(_setting)], ...], BeforeValidator(_assignments)
+    ] = ()
     device: Annotated[tuple[Annotated[str, AfterValidator(devices.checked)], ...], _Split] = ()
     precision: Annotated[tuple[Annotated[str, AfterValidator(_precision)], ...], _Split] = ()
     threads: Annotated[tuple[Annotated[_Whole, Field(ge=1, le=MAX_THREADS)], ...], _Split] = ()
@@ -118,6 +176,28 @@ class Sweep(pydantic.BaseModel, frozen=True, extra="forbid"):
         return self
 
     @property
+    def listed_models(self) -> tuple[str, ...]:
+        """Those without a table."""
+        return self.models or (() if self.model else DEFAULT_MODELS)
+
+    @property
+    def engines(self) -> tuple[str, ...]:
+        """Those that get a cell. An accelerator implies its engine."""
+        implied = [devices.engine_of(device) for device in self.device] or [None]
+        return tuple(dict.fromkeys(name for each in implied for name in ([each] if each else self.engine)))
+
+    def options_for(self, engine: str) -> dict[str, str]:
+        """A setting that names no engine goes to each but netlap's own, which has none."""
+        found = {}
+        for key, _, value in (text.partition("=") for text in self.engine_option):
+            owner, colon, rest = key.partition(":")
+            if colon and owner == engine:
+                found[rest] = value
+            elif not colon and engine != "netlap":
+                found.setdefault(key, value)
+        return dict(sorted(found.items()))
+
+    @property
     def method(self) -> Method:
         return Method(**{option.name: getattr(self, option.name) for option in dataclasses.fields(Method)})
 
@@ -139,11 +219,35 @@ def make_sweep(options: Mapping[str, object], where: Callable[[str], str] = lamb
         first = error.errors()[0]
         problem = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         if first["type"] == "extra_forbidden":
-            name = str(first["loc"][0])
-            problem = f"unknown option {name!r}{nearest(name, Sweep.model_fields)}"
+            name, owner = str(first["loc"][-1]), ModelTable if len(first["loc"]) > 1 else Sweep
+            problem = f"unknown option {name!r}{nearest(name, owner.model_fields)}"
+        elif first["type"] == "missing":
+            problem = f"a [[model]] table needs a {first['loc'][-1]}"
         elif first["loc"]:
-            problem = f"bad {first['loc'][0]} {first['input']!r:.60}: {problem}"
+            name = [part for part in first["loc"] if isinstance(part, str)][-1]
+            problem = f"bad {name} {first['input']!r:.60}: {problem}"
         raise UsageError(where(str(first["loc"][0]) if first["loc"] else "") + problem) from None
+
+
+def overridden(options: Mapping[str, object], given: Mapping[str, object]) -> dict[str, object]:
+    """Models that are given replace all the earlier ones, in tables or not."""
+    replaced = MODEL_OPTIONS if given.keys() & MODEL_OPTIONS else ()
+    return {**{name: value for name, value in options.items() if name not in replaced}, **given}
+
+
+def with_files_moved(options: Mapping[str, Any], move: Callable[[str], str]) -> dict[str, Any]:
+    """`move` is given all that may be a path, in options as `Sweep.model_dump` has them."""
+
+    def moved(name: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [moved(name, item) for item in value]
+        if name == "model":
+            return with_files_moved(value, move)
+        if name == "input":
+            return with_file_moved(value, move)
+        return move(value) if value and name in ("models", "path", "weights") else value
+
+    return {name: moved(name, value) for name, value in options.items()}
 
 
 def anchored(options: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -155,7 +259,4 @@ def anchored(options: dict[str, Any], folder: Path) -> dict[str, Any]:
         path = folder / user_path(text)
         return str(path) if text not in names and (path.suffix or os.path.lexists(path)) else text
 
-    for name in options.keys() & FILE_OPTIONS:
-        value = options[name]
-        options[name] = list(map(anchor, value)) if isinstance(value, list) else value and anchor(value)
-    return options
+    return with_files_moved(options, anchor)

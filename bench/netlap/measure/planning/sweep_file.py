@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from netlap.measure.planning.sweep import STOP_OPTIONS, anchored, make_sweep
+from netlap.measure.planning.sweep import STOP_OPTIONS, anchored, make_sweep, overridden
 from netlap.text import read_text, user_path
 from netlap_engine import UsageError
 
@@ -34,7 +34,7 @@ def with_sweep_file(options: Mapping[str, object]) -> dict[str, object]:
     adjusts_until = "until" in from_file and stops <= {"until", "seconds"}
     if stops and not adjusts_until:
         from_file = {name: value for name, value in from_file.items() if name not in STOP_OPTIONS}
-    return {**from_file, **given}
+    return overridden(from_file, given)
 
 
 def read_sweep_file(path: Path) -> dict[str, Any]:

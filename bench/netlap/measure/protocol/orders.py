@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from netlap.measure.check.expected import Array, Expected
-from netlap.shapes import Shape
-from netlap_engine.internal import make_input
+from netlap.inputs.constants import constants_among
+from netlap.measure.check.expected import Expected
+from netlap.shapes import Array, Shape
+from netlap_engine.internal import formats, make_typed_input
 
 MAX_LOOPS = 1_000_000
 
@@ -25,12 +26,19 @@ class Workload:
     quantized: bool = False  # the file is an int8 model, to be run with its own scales
     outputs: tuple[str, ...] | None = None  # the tensors to compute, if they are not the model's outputs
     input_types: dict[str, str] = field(default_factory=dict)  # by NumPy's names; float32 if not listed
+    only_int8: bool = False  # it has no float form that netlap knows, so no engine can quantise it better
+    digest: str | None = None  # of its files
+    declared: formats.ModelInfo = formats.ModelInfo((), ())  # noqa: RUF009 - it is frozen
     given: dict[str, Array] = field(default_factory=dict, compare=False)  # the inputs that are real data
 
     @property
     def constants(self) -> dict[str, Array]:
         """The inputs that are one given number, such as a sample rate. An engine may compile them in."""
-        return {name: array for name, array in self.given.items() if array.ndim == 0}
+        return constants_among(self.given, self.input_shapes)
+
+    @property
+    def format(self) -> formats.Format:
+        return formats.format_of(self.path)
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -38,8 +46,11 @@ class Workload:
 
 
 def make_inputs(workload: Workload) -> dict[str, Array]:
+    types, given = workload.input_types, workload.given
     return {
-        name: workload.given[name] if name in workload.given else make_input(shape, workload.seed + index)
+        name: given[name]
+        if name in given
+        else make_typed_input(name, shape, types.get(name, "float32"), workload.seed + index)
         for index, (name, shape) in enumerate(workload.input_shapes.items())
     }
 
@@ -91,6 +102,23 @@ class ReferenceOrder:
 
     workload: Workload
     precision: str = "fp32"
+    engine: str | None = None  # the judge, if it is not netlap's reference
+    noise_of: str | None = None  # a precision: also find what rounding the input to it does
+
+
+@dataclass(frozen=True)
+class DescribeOrder:
+    """Answer with the ModelInfo of a file in the engine's own format."""
+
+    engine: str
+    path: Path
+
+
+@dataclass(frozen=True)
+class SurveyOrder:
+    """Answer with the engine's Accelerators."""
+
+    engine: str
 
 
 @dataclass(frozen=True)
@@ -128,11 +156,22 @@ class RehearsalOrder:
     expected: Expected | None
 
 
-Order = RoundOrder | RehearsalOrder | ReferenceOrder | ConvertOrder | CompileOrder | PeaksOrder
+Order = (
+    RoundOrder
+    | RehearsalOrder
+    | ReferenceOrder
+    | DescribeOrder
+    | SurveyOrder
+    | ConvertOrder
+    | CompileOrder
+    | PeaksOrder
+)
 TASKS: dict[str, type[Order]] = {
     "round": RoundOrder,
     "rehearsal": RehearsalOrder,
     "reference": ReferenceOrder,
+    "describe": DescribeOrder,
+    "survey": SurveyOrder,
     "convert": ConvertOrder,
     "compile": CompileOrder,
     "peaks": PeaksOrder,

@@ -14,7 +14,6 @@ import numpy as np
 from netlap.devices import is_gpu
 from netlap.measure import engines
 from netlap.measure.check.checking import check
-from netlap.measure.check.expected import Array
 from netlap.measure.engines.base import Engine
 from netlap.measure.protocol import messages
 from netlap.measure.protocol.channel import Channel
@@ -24,23 +23,26 @@ from netlap.measure.worker.loop import Timer
 from netlap.measure.worker.threads import MaskWatch
 from netlap.results import records
 from netlap.results.records import Effective, Profile, StepTime
+from netlap.shapes import Array
 from netlap.system import memory
-from netlap_engine import DeviceError, DeviceLostError, DeviceMemoryError, Settings, Timing, UnsupportedError
+from netlap_engine import DeviceError, DeviceLostError, DeviceMemoryError, Settings, UnsupportedError
 from netlap_engine.internal import cpulist
 
 T = TypeVar("T")
 
-_PROFILE_SECONDS = 1.0
+_PROFILE_MS = 1000
 _FEWEST_PROFILES, _MOST_PROFILES = 3, 50
 
 
 def measure(channel: Channel, order: RoundOrder) -> None:
     """One round. Its findings are sent as they come, so that a crash keeps the earlier ones."""
     engine = engines.find(order.engine)()
-    inputs = make_inputs(order.workload)
+    inputs: Mapping[str, Array] = make_inputs(order.workload)
     settings = _make_ready(channel, engine, order)
+    inputs = engine.arranged(inputs)
     outputs = _timed(channel, "first_ms", partial(engine.run, inputs))
-    masks = MaskWatch(order.request.cpus, on_gpu=is_gpu(settings.device))
+    engine.after_first_run()
+    masks = MaskWatch(order.request.cpus, on_gpu=settings.device not in ("cpu", "reference"))
     channel.send(messages.PROGRESS, effective=_effective(settings, masks), peak_memory_bytes=memory.peak())
     _require_as_asked(order.request, settings)
     masks.check()
@@ -75,7 +77,7 @@ def measure(channel: Channel, order: RoundOrder) -> None:
     _require_right(channel, timer.outputs, order)
     if order.profile:
         try:
-            channel.send(messages.PROGRESS, profile=_profile(channel, engine, inputs))
+            channel.send(messages.PROGRESS, profile=_profile(engine, inputs, fmean(series.samples_ms)))
         except UnsupportedError as error:
             channel.send(messages.WARNING, message=f"no layer times: {error}")
     engine.close()
@@ -162,13 +164,9 @@ def _require_right(channel: Channel, outputs: Mapping[str, Array], order: RoundO
         raise RoundFailed(records.WRONG_OUTPUT, verdict.message or "")
 
 
-def _profile(channel: Channel, engine: Engine, inputs: Mapping[str, Array]) -> Profile:
-    steps, _ = engine.profile(inputs)  # the first one may still be setting up
-    timings: list[Timing] = []
-    deadline = time.monotonic() + _PROFILE_SECONDS
-    while len(timings) < _FEWEST_PROFILES or (len(timings) < _MOST_PROFILES and time.monotonic() < deadline):
-        timings.append(engine.profile(inputs)[1])
-        channel.send(messages.PROGRESS)
+def _profile(engine: Engine, inputs: Mapping[str, Array], run_ms: float) -> Profile:
+    count = min(max(round(_PROFILE_MS / run_ms), _FEWEST_PROFILES), _MOST_PROFILES)
+    steps, (_, *timings) = engine.profiles(inputs, 1 + count)  # the first may still be setting up
     means = map(fmean, zip(*(timing.steps_ms for timing in timings), strict=True))
     return Profile(
         runs=len(timings),

@@ -6,11 +6,13 @@ from netlap.measure.protocol.channel import Channel
 from netlap.measure.protocol.orders import (
     CompileOrder,
     ConvertOrder,
+    DescribeOrder,
     Order,
     PeaksOrder,
     ReferenceOrder,
     RehearsalOrder,
     RoundOrder,
+    SurveyOrder,
 )
 from netlap.measure.worker import judging, peaks, rehearsal, rounds
 
@@ -23,7 +25,11 @@ def carry_out(channel: Channel, order: Order) -> object:
         case RehearsalOrder():
             return rehearsal.winograd_pays(order)
         case ReferenceOrder():
-            return judging.run_reference(order.workload, order.precision)
+            return judging.judge(order)
+        case DescribeOrder():
+            return engines.find(order.engine)().describe(order.path)
+        case SurveyOrder():
+            return engines.find(order.engine)().accelerators()
         case ConvertOrder():
             engines.find(order.engine)().convert(order.workload, order.precision, order.folder)
         case CompileOrder():

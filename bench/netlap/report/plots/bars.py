@@ -13,13 +13,13 @@ from netlap.report.plots.style import Drawing
 from netlap.report.words import factor, listed, number, shortened
 
 LATENCY_CAPTION = (
-    "Each device at its best setting. The mark is the median (the average if imported), the thin line runs "
+    "Each at its best setting. The mark is the median (the average if imported), the thin line runs "
     "from the fastest run to the slowest, and the band is the median's 95% interval, which needs two "
     "rounds. A hollow mark is not ranked."
 )
 COSTS_CAPTION = (
-    "Each device at its best setting, where recorded. Ready is loading, compiling and the first run, with "
-    "warm caches unless the sweep had --cold. Memory is the process's peak, without a GPU's own. Energy "
+    "Each at its best setting, where recorded. Ready is loading, compiling and the first run: cold "
+    "with an empty code cache. Memory is the process's peak, without a GPU's own. Energy "
     "includes idle power, and meters differ in what they cover."
 )
 Block = Sequence[Slot]  # of one network
@@ -30,8 +30,9 @@ _LINE_HEIGHT = 0.2
 _GAP = 0.5  # between networks, in lines
 _TOP, _BOTTOM = 0.75, 0.55
 _COSTS: dict[str, Callable[[Entry], float | None]] = {
-    "ready, ms": lambda entry: entry.ready_ms,
-    "peak memory, MB": lambda entry: entry.memory_mb,
+    "ready, ms": lambda entry: entry.result.ready_ms(cold=False),
+    "ready if cold, ms": lambda entry: entry.result.ready_ms(cold=True),
+    "peak memory, MB": lambda entry: entry.result.peak_memory_mb,
     "energy, mJ a run": lambda entry: entry.millijoules,
 }
 
@@ -71,7 +72,7 @@ def draw_latency(comparison: Comparison, blocks: Sequence[Block]) -> Figure:
             style.write(figure, column, top, number(slot.best.ms), ha="right", size=8.5)
             style.write(figure, column + 0.12, top, note, size=8, color=style.QUIET)
     against = f", and speed against {comparison.baseline.label}" if comparison.baseline else ""
-    style.write_title(figure, shortened(f"Latency at each device's best setting{against}", 110))
+    style.write_title(figure, shortened(f"Latency at the best setting of each{against}", 110))
     style.write(figure, 0.1, 0.4, "mark: median; line: min to max; band: 95% interval", size=8, c=style.QUIET)
     return figure
 

@@ -14,9 +14,9 @@ from netlap.report.words import listed, number, printable, shortened
 from netlap.results.records import Profile
 
 CAPTION = (
-    "Mean times from a separate profiled pass, in the network's order. Devices fuse layers in different "
-    "ways, so each line is the fewest of the model file's layers that are whole steps on every device. "
-    "Layers that take little of any device's time are summed at the end."
+    "Mean times from a separate profiled pass, in the network's order. Engines fuse layers in different "
+    "ways, so each line is the fewest of the model file's layers that are whole steps in every column. "
+    "Layers that take little of any column's time are summed at the end."
 )
 Profiled = tuple[Entry, Profile]
 

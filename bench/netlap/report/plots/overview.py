@@ -28,7 +28,7 @@ def render_picture(comparison: Comparison, form: str) -> bytes:
         return style.render(Drawing("latency", partial(bars.draw_latency, comparison, blocks)), form)
     if (names := len(comparison.networks) + len(comparison.devices)) > _MOST_NAMES:
         raise UsageError(
-            f"{names:,} networks and devices are over the limit of {_MOST_NAMES} for a picture; "
+            f"{names:,} networks and {comparison.noun}s are over the limit of {_MOST_NAMES} for a picture; "
             "choose some with --where, or write .html"
         )
     return style.render(Drawing("table", partial(_draw_table, comparison)), form)
@@ -53,8 +53,8 @@ def _draw_table(comparison: Comparison) -> Figure:
     left, slant = style.label_width(down), 0.72 * style.label_width(across)
     top, height = 0.7 + slant, _ROW_HEIGHT * len(down)
     figure = Figure((max(8.0, left + edges[-1] + slant), top + height + 0.2))
-    style.write_title(figure, "Milliseconds at each device's best setting")
-    key = "Darker is further behind the network's fastest device."
+    style.write_title(figure, f"Milliseconds at each {comparison.noun}'s best setting")
+    key = f"Darker is further behind the network's fastest {comparison.noun}."
     if not numbered:
         key += " An x is a failure. There are too many times to write out."
     elif comparison.baseline:

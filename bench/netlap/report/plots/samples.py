@@ -19,7 +19,7 @@ from netlap.results.statistics import start_times
 CAPTION = (
     "Every timed run in order, with the rounds laid end to end. A time that climbs while the clock falls is "
     "throttling; steps between rounds are differences between processes. Throttled cells and soaks come "
-    "first, then each device's best settings."
+    "first, then the best settings of each."
 )
 Series = dict[str, list[tuple[float, float]]]  # by sensor: seconds and values
 

@@ -4,7 +4,7 @@ Rounding goes where a kernel can fuse it: after a layer's activation, and above 
 values. A tensor that is never negative is unsigned and any other is symmetric, so none has a zero point.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from openvino import Core, Model, Type
 from openvino import opset13 as opset
 from openvino._offline_transformations import apply_moc_transformations
 
-from netlap.measure.check.expected import Array
+from netlap.shapes import Array
 
 Port = Any  # an output of a node
 
@@ -24,7 +24,7 @@ _MOVEMENTS = (
 )
 
 
-def quantize(core: Core, model: Model, inputs: Mapping[str, Array], seven_bits: bool) -> None:
+def quantize(core: Core, model: Model, inputs: Sequence[Array], seven_bits: bool) -> None:
     """In place, with the ranges that `inputs` lead to."""
     apply_moc_transformations(model, cf=True)  # as its converter does: folds, and finds swish and the like
     nodes = model.get_ordered_ops()
@@ -34,7 +34,7 @@ def quantize(core: Core, model: Model, inputs: Mapping[str, Array], seven_bits: 
     ports = [port for group in groups for port in group]
     probe = Model([opset.result(port) for port in ports], model.get_parameters())
     compiled = core.compile_model(probe, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-    values = dict(zip(ports, compiled(dict(inputs)).to_tuple(), strict=True))
+    values = dict(zip(ports, compiled(list(inputs)).to_tuple(), strict=True))
     for group in groups:
         least, most = min(values[port].min() for port in group), max(values[port].max() for port in group)
         for port in group:

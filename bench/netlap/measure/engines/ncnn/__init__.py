@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from netlap.devices import is_gpu
-from netlap.measure.check.expected import Array, Expected
+from netlap.measure.check.expected import Expected
 from netlap.measure.engines import peer, x86
-from netlap.measure.engines.ncnn_rehearsal import winograd_pays
+from netlap.measure.engines.ncnn.rehearsal import winograd_pays
+from netlap.measure.engines.options import assign
 from netlap.measure.engines.own import load_network
 from netlap.measure.protocol.orders import Request, Workload, make_inputs
-from netlap.shapes import Shape
+from netlap.shapes import Array, Shape
 from netlap_engine import DeviceError, Settings, UnsupportedError
 from netlap_engine.internal import affinity, inspection, read_topology
 
@@ -24,7 +25,9 @@ class NcnnEngine(peer.Peer):
     distributions = ("ncnn",)
     modules: ClassVar = {"ncnn": "ncnn"}
     reads = ("ncnn",)
+    uses_vulkan = True
     int8_formats = ("ncnn",)
+    safer_options: ClassVar = {"use_winograd_convolution": "false"}
 
     def __init__(self, winograd: bool = True) -> None:
         self._winograd = winograd
@@ -42,11 +45,14 @@ class NcnnEngine(peer.Peer):
     def convert(self, workload: Workload, precision: str, folder: Path) -> None:
         if _is_complete(workload, precision):
             return
-        network, shapes = load_network(workload), workload.input_shapes
+        network = load_network(workload)
+        fixed: dict[str, Any] = {"input_shapes": workload.input_shapes, "constants": workload.constants}
         # Another format's int8 model gets scales that suit ncnn; `save` calibrates a float one by itself.
         wants_new_scales = precision == "int8" and not workload.quantized
-        if wants_new_scales and inspection.own_precision(network.graph(input_shapes=shapes)) == "int8":
-            network = network.quantize([make_inputs(workload)], input_shapes=shapes)
+        if wants_new_scales and inspection.own_precision(network.graph(**fixed)) == "int8":
+            network = network.quantize(
+                [peer.reshaped(make_inputs(workload), peer.variable_shapes(workload))], **fixed
+            )
         peer.save(network, workload, folder / "model.param", "int8" if precision == "int8" else "fp32")
         peer.write_output_names(network, workload, folder)
 
@@ -80,7 +86,14 @@ class NcnnEngine(peer.Peer):
         read = net.load_param_bin if param.suffix.lower() == ".bin" else net.load_param
         _require(read(str(param)), f"read {param.name}")
         shapes = [*workload.input_shapes.values()] if complete else _hinted_input_shapes(net)
-        self._inputs = list(zip(workload.input_shapes, net.input_indexes(), shapes, strict=True))
+        self._inputs = list(
+            zip(
+                workload.input_shapes if complete else peer.variable_shapes(workload),
+                net.input_indexes(),
+                shapes,
+                strict=True,
+            )
+        )
         blobs = net.blobs()
         self._outputs = {blobs[index].name or str(index): index for index in net.output_indexes()}
         if not complete:
@@ -172,6 +185,8 @@ class NcnnEngine(peer.Peer):
         options.use_winograd_convolution = self._winograd
         self._pool, options.workspace_allocator = _pools(self._ncnn)
         options.blob_allocator = self._pool
+        for key, text in request.options.items():
+            assign(self.title, options, key, text)
         if self._gpu is not None:
             options.use_vulkan_compute = True  # each run borrows the device's own pooled allocators
             net.set_vulkan_device(self._gpu)
@@ -190,7 +205,7 @@ def _is_complete(workload: Workload, precision: str) -> bool:
     """Whether the user's own files are all that ncnn needs."""
     if precision == "int8" and not workload.quantized:
         return False
-    return workload.path.name.lower().endswith((".param", ".param.bin")) and workload.weights is not None
+    return workload.format.name == "ncnn" and workload.weights is not None
 
 
 def _hinted_input_shapes(net: Any) -> list[Shape]:

@@ -1,0 +1,1 @@
+"""From --size, --shape, --input and --batch to what a model is fed."""
