@@ -189,6 +189,14 @@ class GraphBuilder:
         self._layer = name
         self._layers.append(Layer(name, type, tuple(outputs)))
 
+    def resume_layer(self, name: str) -> None:
+        """After the layers that lie inside it."""
+        self._layer = name
+
+    @property
+    def newest(self) -> str | None:
+        return self._nodes[-1].name if self._nodes else None
+
     def add(
         self, op: Op, *inputs: str, weights: Mapping[str, Weight] | None = None, name: str | None = None
     ) -> str:

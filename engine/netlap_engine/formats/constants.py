@@ -12,7 +12,7 @@ from netlap_engine import ops
 from netlap_engine.errors import UnsupportedError
 from netlap_engine.graph import GraphBuilder, format_shape
 from netlap_engine.ops.checks import require
-from netlap_engine.weights import Array, Quantized, Stored, Weight
+from netlap_engine.weights import Array, Exact, Quantized, Stored, Weight
 
 Known = NDArray[Any]  # a tensor whose values are known before any run
 
@@ -44,8 +44,9 @@ class InPlace(Stored):
 def add_constant(graph: GraphBuilder, values: Known, key: Hashable, name: str | None = None) -> str:
     if not values.size:
         raise UnsupportedError("tensors without any values are not supported")
-    weight = InPlace(np.atleast_1d(values), (key, "", values.shape))
-    return graph.add(ops.Constant(values.shape), weights={"value": weight}, name=name)
+    kind, dtype = (InPlace, "float32") if values.dtype.kind == "f" else (Exact, values.dtype.name)
+    weight = kind(np.atleast_1d(values), (key, "", values.shape))
+    return graph.add(ops.Constant(values.shape, dtype), weights={"value": weight}, name=name)
 
 
 @dataclass(frozen=True)

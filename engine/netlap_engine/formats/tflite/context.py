@@ -1,7 +1,7 @@
 """What the translation of one operator can see and do."""
 
 import math
-from collections.abc import Callable, Container, Hashable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -129,7 +129,7 @@ class Context:
         order = file_order(len(shape)) if order is None else order
         if isinstance(value, Constant):
             values = self.values_of(value).reshape(_in_rank(shape, order)).transpose(order)
-            return self.add_constant(values, (value.key, order))
+            return add_constant(self.graph, values, (value.key, order))
         if value.imaginary:
             raise UnsupportedError("it does not take complex numbers")
         if len(order) != len(shape):
@@ -137,12 +137,6 @@ class Context:
                 self.reshape(self.tensor_of(value), _in_rank(shape, order)), file_order(len(order))
             )
         return lowering.transpose(self.graph, value.name, permuted(inverse(value.order), order))
-
-    def add_constant(self, values: Known, key: Hashable) -> str:
-        if values.dtype.kind == "f" or not values.size:
-            return add_constant(self.graph, values, key)
-        weights = {"value": lowering.as_weight(values, (key, values.shape))}
-        return self.graph.add(ops.Constant(values.shape, values.dtype.name), weights=weights)
 
     def filters(self, index: int, order: Shape) -> Weight:
         """A constant with its axes in that order, without a copy, and in int8 if it can be."""

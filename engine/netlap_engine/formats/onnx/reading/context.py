@@ -1,39 +1,34 @@
 """What the translation of one node can see and do."""
 
-import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from netlap_engine import ops
 from netlap_engine.errors import UnsupportedError
 from netlap_engine.formats import lowering
-from netlap_engine.formats.onnx.reading.codes import Centred, Coded, Codes
-from netlap_engine.formats.onnx.reading.model import Operation
-from netlap_engine.formats.onnx.reading.tensors import MAX_RANK, Known, widened
-from netlap_engine.graph import GraphBuilder, Op, format_shape
+from netlap_engine.formats.constants import MAX_PIECES, MAX_RANK, Budget, Coded, InPlace, Known, add_constant
+from netlap_engine.formats.onnx.reading.codes import Codes
+from netlap_engine.formats.onnx.reading.model import Body, Operation
+from netlap_engine.formats.onnx.reading.tensors import held_as, widened
+from netlap_engine.graph import GraphBuilder, Op
 from netlap_engine.ops.checks import require
-from netlap_engine.weights import Array, Quantized, Shape, Stored, Weight
+from netlap_engine.weights import Shape, Weight
 
 Value = str | Known  # a tensor of the graph, by name, or values that are known already
 
-MAX_FOLDED_VALUES = 1 << 28  # made in all while a model's constants are computed
-MAX_PIECES = 4096  # into which one node may be cut
+
+class NeedsConstants(UnsupportedError):
+    """The model could be read if some of its inputs were fixed."""
 
 
-class Budget:
-    """A few bytes of a file can ask for any amount of memory, so folding asks here first."""
-
-    def __init__(self) -> None:
-        self._left = MAX_FOLDED_VALUES
-
-    def spend(self, shape: Sequence[int]) -> None:
-        require(min(shape, default=0) >= 0, f"the shape {format_shape(shape)} is negative")
-        require(len(shape) <= MAX_RANK, f"its result is over the limit of {MAX_RANK} axes")
-        self._left -= math.prod(size or 1 for size in shape)
-        require(self._left >= 0, f"the computed constants are over the limit of {MAX_FOLDED_VALUES:,} values")
+class Inline(Protocol):
+    def __call__(
+        self, body: Body, arguments: Sequence[Value], label: str, guard: str | None = None
+    ) -> list[Value]:
+        """Translate a subgraph once, under names that begin with `label`. It counts only if `guard` holds."""
 
 
 class Values(dict[str, Value]):
@@ -50,20 +45,6 @@ class Values(dict[str, Value]):
         return self.setdefault(name, coded.values())
 
 
-class InPlace(Stored):
-    """Protobuf puts arrays at any byte, so rows are copied where they are not aligned."""
-
-    def rows(self, start: int, stop: int) -> Array:
-        return np.require(super().rows(start, stop), requirements="A")
-
-
-def add_constant(graph: GraphBuilder, values: Known, key: Hashable, name: str | None = None) -> str:
-    if not values.size:
-        raise UnsupportedError("tensors without any values are not supported")
-    weight = InPlace(np.atleast_1d(values), (key, "", values.shape))
-    return graph.add(ops.Constant(values.shape), weights={"value": weight}, name=name)
-
-
 @dataclass(frozen=True)
 class Context:
     """Inputs are named by their position."""
@@ -75,6 +56,8 @@ class Context:
     key_of: Callable[[str], Hashable]  # what identifies a known tensor's values
     budget: Budget
     codes: Codes
+    inline: Inline
+    guard: str | None = None  # a truth value, without which the node's results are thrown away
 
     def __getitem__(self, attribute: str) -> Any:
         """As written, or the standard's default."""
@@ -105,7 +88,7 @@ class Context:
     def known(self, index: int) -> Known:
         value = self.value(index)
         if isinstance(value, str):
-            raise UnsupportedError(f"input {index} must be a constant")
+            raise NeedsConstants(f"its input {index} must be a constant")
         return value
 
     def shape(self, index: int = 0) -> Shape:
@@ -114,6 +97,12 @@ class Context:
 
     def shape_of(self, value: Value) -> Shape:
         return self.graph.shape(value) if isinstance(value, str) else value.shape
+
+    def dtype(self, index: int = 0) -> str:
+        return "float32" if self.coded(index) else self.dtype_of(self.value(index))
+
+    def dtype_of(self, value: Value) -> str:
+        return self.graph.dtype(value) if isinstance(value, str) else held_as(value.dtype)
 
     def number(self, index: int, default: float) -> float:
         if not self.has(index):
@@ -148,29 +137,38 @@ class Context:
         if self.known(index).dtype.kind != "f" or not self.known(index).size:
             raise UnsupportedError(f"input {index} must hold one or more floating-point numbers")
         values = np.atleast_1d(change(self.known(index)))
-        return InPlace(values, (self.key_of(self.operation.inputs[index]), form, values.shape))
+        return InPlace(values, (self.key(index), form, values.shape))
 
     def filters(self, form: str = "", change: Callable[[Known], Known] = np.asarray, axis: int = 0) -> Weight:
         """As `weight`, for a product's second input, but in int8 if it can be. `change` puts `axis` first."""
         coded = self.coded(1)
         if coded is None or not coded.has_byte_filters(axis):
             return self.weight(1, form, change)
-        values, key = change(coded.codes), (self.key_of(self.operation.inputs[1]), form)
-        steps, zeros = (np.broadcast_to(each.ravel(), len(values)) for each in (coded.scale, coded.zero))
-        codes = Stored(values, (*key, "codes", values.shape))
-        return Quantized(Centred(codes, zeros) if zeros.any() else codes, Stored(steps, (*key, "steps")))
+        return coded.filters(change, (self.key(1), form))
 
     def vector(self, index: int) -> Weight:
         return self.weight(index, "flat", np.ravel)
 
-    def tensor(self, index: int = 0, *, any_type: bool = False) -> str:
-        """An input as a tensor of the graph, which is float32."""
+    def key(self, index: int) -> Hashable:
+        return self.key_of(self.operation.inputs[index])
+
+    def tensor(self, index: int = 0) -> str:
+        """An input as a tensor of the graph."""
         value = self.value(index)
-        if isinstance(value, str):
-            return value
-        if value.dtype.kind != "f" and not any_type:
-            raise UnsupportedError(f"input {index} holds {value.dtype}, not floating-point numbers")
-        return add_constant(self.graph, value, self.key_of(self.operation.inputs[index]))
+        return value if isinstance(value, str) else add_constant(self.graph, value, self.key(index))
+
+    def tensor_of(self, value: Value) -> str:
+        return value if isinstance(value, str) else add_constant(self.graph, value, object())
+
+    def cast(self, x: str, dtype: str = "float32") -> str:
+        return lowering.cast(self.graph, x, dtype)
+
+    def like(self, x: str, number: float) -> str:
+        """A scalar of that tensor's type."""
+        return lowering.constant(self.graph, number, self.graph.dtype(x))
+
+    def where(self, condition: str, yes: str, no: str) -> str:
+        return self.graph.add(ops.Where(), condition, yes, no)
 
     def apply(self, kind: str, x: str, alpha: float = 0.0, beta: float = 0.0) -> str:
         return self.graph.add(ops.Activation(kind, alpha, beta), x)
@@ -182,13 +180,13 @@ class Context:
         """Apply an operator that only moves values: at once, and in their own type, if they are known."""
         names = [value for value in values if isinstance(value, str)]
         if names and isinstance(op, ops.Slice) and not all(op.ranges):  # as in a roll by 0; Concat drops it
-            return np.empty(tuple(map(len, op.ranges)), np.float32)
+            return np.empty(tuple(map(len, op.ranges)), self.graph.dtype(names[0]))
         if names:
-            return self.graph.add(op, *names)
+            return self.graph.add(op, *map(self.tensor_of, values))
         arrays = [value for value in values if not isinstance(value, str)]
         if all(array.size for array in arrays) and not isinstance(op, ops.Slice):  # a slice may be empty
             shape = op.infer([array.shape for array in arrays], {})
-            if isinstance(op, ops.Concat | ops.Pad) or not arrays[0].flags.c_contiguous:
+            if not op.is_view or not arrays[0].flags.c_contiguous:
                 self.budget.spend(shape)
         if isinstance(op, ops.Pad):  # its value may not fit float16
             arrays = [widened(arrays[0])]
@@ -201,3 +199,6 @@ class Context:
     def cut(self, value: Value, axis: int, kept: range) -> Value:
         shape = self.shape_of(value)
         return value if kept == range(shape[axis]) else self.move(ops.Slice.along(shape, axis, kept), value)
+
+    def join(self, parts: Sequence[Value], axis: int) -> Value:
+        return parts[0] if len(parts) == 1 else self.move(ops.Concat(axis), *parts)

@@ -15,27 +15,30 @@ class Operator:
     translate: Translate
     attributes: Mapping[str, Collection[Any] | None]  # the supported values of each
     inputs: int | None  # how many are understood; None for any number
-    constant_from: int | None  # inputs from this one on must be constants
     outputs: int | None  # how many it makes; None for as many as the node has
 
 
 TRANSLATED: dict[str, Operator] = {}  # into nodes, which are evaluated at once if every input is known
 FOLDED: dict[str, Operator] = {}  # computed by NumPy in any data type, and preferred if every input is known
-NEEDED_INPUTS = {"Shape": 0, "Size": 0, "CastLike": 1}  # of later inputs, only the shape or type matters
+CONTROL_FLOW = ("If", "Loop", "Scan")  # never folded whole, since their subgraphs read more than their inputs
+SIZED_BY_DATA = ("Compress", "NonMaxSuppression", "NonZero", "Unique")  # these begin a model's tail
+NEEDED_INPUTS = {
+    "Shape": 0,
+    "Size": 0,
+    "EyeLike": 0,
+    "CastLike": 1,
+}  # of later inputs, only the shape or type matters
 
 
 def _registrar(table: dict[str, Operator]) -> Callable[..., Callable[[Translate], Translate]]:
     def declare(
         *types: str,
         inputs: int | None = 1,
-        constant_from: int | None = None,
         outputs: int | None = 1,
         **attributes: Collection[Any] | None,
     ) -> Callable[[Translate], Translate]:
         def register(translate: Translate) -> Translate:
-            table.update(
-                dict.fromkeys(types, Operator(translate, attributes, inputs, constant_from, outputs))
-            )
+            table.update(dict.fromkeys(types, Operator(translate, attributes, inputs, outputs)))
             return translate
 
         return register

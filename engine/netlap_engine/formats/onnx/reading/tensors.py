@@ -9,19 +9,15 @@ from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 
 from netlap_engine.errors import ModelError, UnsupportedError
+from netlap_engine.formats.constants import MAX_RANK, Known
 from netlap_engine.formats.files import map_file
 from netlap_engine.graph import MAX_TENSOR_ELEMENTS, format_shape
 
-Known = NDArray[Any]  # a tensor whose values are known before any run
-
-MAX_RANK = 16
 _Type = onnx.TensorProto
 FLOAT_TYPES = (_Type.FLOAT, _Type.FLOAT16, _Type.DOUBLE)
-BYTE_TYPES = (_Type.INT8, _Type.UINT8)
-_INTEGER_TYPES = (
+INTEGER_TYPES = (
     *(_Type.BOOL, _Type.INT8, _Type.INT16, _Type.INT32, _Type.INT64),
     *(_Type.UINT8, _Type.UINT16, _Type.UINT32, _Type.UINT64),
 )
@@ -33,9 +29,14 @@ def type_name(data_type: int) -> str:
 
 
 def numpy_type(data_type: int) -> np.dtype[Any]:
-    if data_type not in (*FLOAT_TYPES, *_INTEGER_TYPES):
+    if data_type not in (*FLOAT_TYPES, *INTEGER_TYPES):
         raise UnsupportedError(f"the data type {type_name(data_type)} is not supported")
     return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(data_type))
+
+
+def held_as(dtype: np.dtype[Any]) -> str:
+    """The type of a graph's tensor. `precision` says how floats of every width are held."""
+    return "float32" if dtype.kind == "f" else dtype.name
 
 
 def widened(values: Known) -> Known:

@@ -7,7 +7,7 @@ import numpy as np
 
 from netlap_engine import ops
 from netlap_engine.formats import lowering
-from netlap_engine.formats.constants import Coded, Known
+from netlap_engine.formats.constants import Coded, Known, add_constant
 from netlap_engine.formats.tflite.context import Context
 from netlap_engine.formats.tflite.registry import translates
 from netlap_engine.formats.tflite.values import Constant
@@ -27,7 +27,7 @@ def _gathered(node: Context, index: int, indices: str, axis: int) -> str:
         return graph.add(ops.Gather(axis), node.tensor(index), indices)
 
     def picked(part: Known, role: str, varies: bool) -> str:
-        x = node.add_constant(part, (table.key, role))
+        x = add_constant(node.graph, part, (table.key, role))
         if varies:
             return lowering.cast(graph, graph.add(ops.Gather(axis), x, indices), "float32")
         return node.reshape(

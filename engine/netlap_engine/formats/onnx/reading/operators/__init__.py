@@ -1,23 +1,7 @@
 """Each ONNX operator as our operators, or as NumPy on constants. Importing a module registers them."""
 
-from netlap_engine.formats.onnx.reading.operators import (
-    constants,
-    elementwise,
-    matrices,
-    movement,
-    normalisation,
-    quantization,
-    resize,
-    windows,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "constants",
-    "elementwise",
-    "matrices",
-    "movement",
-    "normalisation",
-    "quantization",
-    "resize",
-    "windows",
-]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

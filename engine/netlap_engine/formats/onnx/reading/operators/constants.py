@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from netlap_engine.formats.constants import Known
 from netlap_engine.formats.onnx.reading.context import Context
 from netlap_engine.formats.onnx.reading.registry import ANY, folds
-from netlap_engine.formats.onnx.reading.tensors import Known, numpy_type, widened
+from netlap_engine.formats.onnx.reading.tensors import numpy_type, widened
 from netlap_engine.ops.checks import require
 
 
@@ -117,7 +118,7 @@ def _size(node: Context) -> Known:
     return np.array(math.prod(node.shape()), np.int64)
 
 
-@folds("Range", inputs=3)
+@folds("Range", inputs=3, stash_type=ANY)
 def _range(node: Context) -> Any:
     start, limit, step = (array.reshape(()) for array in _operands(node))
     require(bool(step), "its step is 0")
@@ -134,7 +135,7 @@ def _cast(node: Context) -> Known:
     elif node.is_known(1) and node.known(1).dtype != np.float16:  # which may stand for float32
         dtype = node.known(1).dtype
     else:
-        dtype = np.dtype(np.float32)
+        dtype = np.dtype(node.dtype(1))
     if values.dtype == dtype or (values.dtype == np.float16 and dtype == np.float32):
         return values  # half-precision weights stay in the file, and are widened as they are read
     node.budget.spend(values.shape)
@@ -151,13 +152,6 @@ def _reduce(node: Context) -> Any:
     )
 
 
-@folds("CumSum", inputs=2)
-def _running_sum(node: Context) -> Any:
-    node.budget.spend(node.shape())
-    values = widened(node.known(0))
-    return values.cumsum(int(node.number(1, 0)), values.dtype)
-
-
 @folds("Trilu", inputs=2, upper=(0, 1))
 def _triangle(node: Context) -> Any:
     node.budget.spend(node.shape())
@@ -171,19 +165,12 @@ def _gather(node: Context) -> Any:
     return node.known(0).take(node.known(1), axis)
 
 
-@folds("GatherND", inputs=2)
-def _gather_points(node: Context) -> Any:
-    points = node.known(1)
-    node.budget.spend((*points.shape[:-1], *node.shape()[points.shape[-1] :]))
-    return node.known(0)[tuple(np.moveaxis(points, -1, 0))]
-
-
-@folds("ScatterND", inputs=3)
-def _scatter_points(node: Context) -> Known:
+@folds("EyeLike", dtype=ANY, k=ANY)
+def _eye(node: Context) -> Known:
+    require(len(node.shape()) == 2, "it needs a matrix")
     node.budget.spend(node.shape())
-    result = widened(node.known(0)).copy()
-    result[tuple(np.moveaxis(node.known(1), -1, 0))] = node.known(2)
-    return result
+    dtype = numpy_type(node["dtype"]) if node.get("dtype") else np.dtype(node.dtype())
+    return np.eye(node.shape()[0], node.shape()[1], node["k"], dtype)
 
 
 @folds("Expand", inputs=2)

@@ -1,26 +1,17 @@
 """Activations and arithmetic."""
 
-import math
-
-import numpy as np
-
-from netlap_engine import ops
-from netlap_engine.errors import UnsupportedError
-from netlap_engine.formats import lowering
-from netlap_engine.formats.onnx.reading.context import Context, Value
+from netlap_engine.formats import small_operands
+from netlap_engine.formats.onnx.reading.context import Context
 from netlap_engine.formats.onnx.reading.registry import ANY, translates
-from netlap_engine.formats.onnx.reading.tensors import BYTE_TYPES, FLOAT_TYPES, type_name
 from netlap_engine.ops import Activation
-from netlap_engine.ops.checks import require
 from netlap_engine.ops.reduction import LOWEST
-from netlap_engine.weights import Computed
 
-_SMALLEST_DIVISOR = 1e-30  # for which multiplying by the inverse is as good as dividing
+_SAME_NAMES = """
+    Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log Log1p Mish Relu Round Sigmoid
+    Sign Sin Sinh Softplus Sqrt Tan Tanh
+"""
 _PLAIN = {
-    **{
-        name: Activation(name.lower())
-        for name in ("Abs", "Erf", "Exp", "Log", "Mish", "Relu", "Sigmoid", "Softplus", "Sqrt", "Tanh")
-    },
+    **{name: Activation(name.lower()) for name in _SAME_NAMES.split()},
     "HardSwish": Activation("hard_swish", 1 / 6, 0.5),
     "Neg": Activation("affine", -1.0),
     "Reciprocal": Activation("power", -1.0),
@@ -29,7 +20,16 @@ _PLAIN = {
 
 @translates(*_PLAIN)
 def _plain(node: Context) -> str:
-    return node.graph.add(_PLAIN[node.operation.type], node.tensor())
+    x, kind = node.tensor(), node.operation.type
+    if node.dtype() == "float32" or kind not in ("Abs", "Neg", "Relu", "Sign"):
+        return node.graph.add(_PLAIN[kind], x)
+    zero, unsigned = node.like(x, 0), node.dtype().startswith("u")
+    match kind:
+        case "Abs":
+            return x if unsigned else node.combine("max", x, node.combine("sub", zero, x))
+        case "Sign":
+            return node.combine("min", node.combine("max", x, node.like(x, unsigned - 1)), node.like(x, 1))
+    return node.combine("sub" if kind == "Neg" else "max", zero, x)
 
 
 @translates("LeakyRelu", alpha=ANY)
@@ -47,6 +47,12 @@ def _hard_sigmoid(node: Context) -> str:
     return node.apply("hard_sigmoid", node.tensor(), node["alpha"], node["beta"])
 
 
+@translates("Softsign")
+def _softsign(node: Context) -> str:
+    x = node.tensor()
+    return node.combine("div", x, node.apply("affine", node.apply("abs", x), 1.0, 1.0))
+
+
 @translates("Gelu", approximate=("none", "tanh"))
 def _gelu(node: Context) -> str:
     return node.apply("gelu_tanh" if node["approximate"] == "tanh" else "gelu", node.tensor())
@@ -60,105 +66,50 @@ def _swish(node: Context) -> str:
     return node.combine("mul", x, node.apply("sigmoid", node.apply("affine", x, node["alpha"])))
 
 
-@translates("Clip", inputs=3, constant_from=1)
+@translates("Clip", inputs=3)
 def _clip(node: Context) -> str:
-    return _clamp(node, node.tensor(), node.number(1, LOWEST), node.number(2, -LOWEST))
+    x, bounds = node.tensor(), {index: kind for index, kind in ((1, "max"), (2, "min")) if node.has(index)}
+    if node.dtype() == "float32" and all(map(node.is_known, bounds)):
+        return small_operands.clamp(node.graph, x, node.number(1, LOWEST), node.number(2, -LOWEST))
+    for index, kind in bounds.items():
+        x = node.combine(kind, x, node.tensor_of(node.reshape(node.value(index), ())))
+    return x
 
 
-def _clamp(node: Context, x: str, low: float, high: float) -> str:
-    low, high = max(low, LOWEST), min(high, -LOWEST)
-    return node.apply("relu", x) if (low, high) == (0, -LOWEST) else node.apply("clip", x, low, high)
-
-
-@translates("Pow", inputs=2, constant_from=1)
+@translates("Pow", inputs=2)
 def _power(node: Context) -> str:
-    x = node.tensor()
-    if (exponent := _scalar(node, 1)) is None:
-        raise UnsupportedError("the exponent must be one finite number")
-    if exponent in (2, 3):
-        return node.combine("mul", *[x] * int(exponent))
-    return node.apply("sqrt", x) if exponent == 0.5 else node.apply("power", x, exponent)
+    x, dtype = node.tensor(), node.dtype()
+    exponent = small_operands.scalar(node.known(1), node.shape()) if node.is_known(1) else None
+    if exponent is not None and dtype == "float32":
+        return small_operands.power(node.graph, x, exponent)
+    common = "float32" if node.dtype(1) == "float32" else dtype
+    result = node.combine("pow", node.cast(x, common), node.cast(node.tensor(1), common))
+    if common != dtype:  # a whole result must not be cut to the number below it
+        result = node.apply("affine", result, 1 + 2**-20)
+    return node.cast(result, dtype)
 
 
-@translates("PRelu", inputs=2, constant_from=1)
+@translates("PRelu", inputs=2)
 def _prelu(node: Context) -> str:
     x = node.tensor()
-    if (slope := _scalar(node, 1)) is not None:
-        return node.apply("leaky", x, slope)
-    if (axis := _vector_axis(node, 1)) is not None:
-        return lowering.prelu(node.graph, x, node.vector(1), axis)
-    below = node.combine("mul", _clamp(node, x, LOWEST, 0.0), node.tensor(1))
-    require(node.graph.shape(below) == node.shape(), "its slopes do not fit its input")
-    return node.combine("add", node.apply("relu", x), below)
-
-
-@translates("Cast", to=(*FLOAT_TYPES, *BYTE_TYPES), saturate=ANY, round_mode=ANY)  # the last two: for float8
-def _cast(node: Context) -> str:
-    """Between float types it does nothing: `precision` says how computed tensors are held."""
-    if node["to"] in BYTE_TYPES and node.operation.inputs[0] not in node.codes.types:
-        raise UnsupportedError(f"only QuantizeLinear can make a computed tensor {type_name(node['to'])}")
-    return node.tensor()
-
-
-@translates("CastLike", inputs=2, saturate=ANY, round_mode=ANY)
-def _cast_like(node: Context) -> Value:
-    if node.is_known(1) and node.known(1).dtype.kind != "f":
-        raise UnsupportedError(f"a computed tensor cannot become {node.known(1).dtype}")
-    return node.value(0)
+    if node.is_known(1) and node.dtype() == "float32":
+        return small_operands.prelu(node.graph, x, node.known(1), node.key(1))
+    return node.where(node.combine("less", x, node.like(x, 0)), node.combine("mul", x, node.tensor(1)), x)
 
 
 @translates("Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Mean", inputs=None)
 def _arithmetic(node: Context) -> str:
     kind = "add" if node.operation.type in ("Sum", "Mean") else node.operation.type.lower()
-    result = _with_small_constant(node, kind) if node.count == 2 else None
+    result, known = None, [index for index in range(node.count) if node.is_known(index)]
+    if node.count == 2 and len(known) == 1 and node.dtype(0) == node.dtype(1) == "float32":
+        (index,) = known
+        operands = node.tensor(1 - index), node.known(index), node.key(index)
+        result = small_operands.with_small_constant(node.graph, kind, *operands, constant_first=index == 0)
     if result is None:
         result = node.combine(kind, *map(node.tensor, range(node.count)))
     return node.apply("affine", result, 1 / node.count) if node.operation.type == "Mean" else result
 
 
-def _with_small_constant(node: Context, kind: str) -> str | None:
-    """A number or a vector as operand makes an Activation or an Affine, which fuse with their producer."""
-    constant = 1 if node.is_known(1) else 0
-    if not node.is_known(constant) or node.is_known(1 - constant) or (kind == "div" and constant == 0):
-        return None
-    x, sign = node.tensor(1 - constant), -1.0 if kind == "sub" else 1.0
-    if (number := _scalar(node, constant)) is not None:
-        if kind in ("max", "min"):
-            return _clamp(node, x, *((number, -LOWEST) if kind == "max" else (LOWEST, number)))
-        if kind in ("add", "sub"):
-            return node.apply("affine", x, *((1.0, sign * number) if constant else (sign, number)))
-        if kind == "mul" or abs(number) > _SMALLEST_DIVISOR:
-            return node.apply("affine", x, number if kind == "mul" else 1 / number)
-    if (axis := _vector_axis(node, constant)) is None or kind in ("max", "min"):
-        return None
-    vector = node.vector(constant)
-    if kind == "mul":
-        weights = {"scale": vector}
-    elif kind == "div":
-        if not (np.abs(node.known(constant)).astype(np.float32) > _SMALLEST_DIVISOR).all():
-            return None
-        weights = {"scale": Computed(vector.shape, "reciprocal", np.reciprocal, vector)}
-    elif kind == "sub" and constant:
-        negated = Computed(vector.shape, "negative", np.negative, vector)
-        weights = {"scale": lowering.filled(vector.size, 1.0), "bias": negated}
-    else:
-        weights = {"scale": lowering.filled(vector.size, sign), "bias": vector}
-    return node.graph.add(ops.Affine(axis), x, weights=weights)
-
-
-def _scalar(node: Context, index: int) -> float | None:
-    """One of two inputs, if it is a single finite number that leaves the other's shape alone."""
-    values = node.known(index)
-    if values.size != 1 or values.ndim > len(node.shape(1 - index)):
-        return None
-    number = float(values.item())
-    return number if math.isfinite(number) and abs(number) <= -LOWEST else None
-
-
-def _vector_axis(node: Context, index: int) -> int | None:
-    """If one of two inputs has a value for each position along one axis of the other, that axis."""
-    shape, other = node.shape(index), node.shape(1 - index)
-    long = [axis for axis in range(-len(shape), 0) if shape[axis] != 1]
-    if len(shape) > len(other) or len(long) != 1 or shape[long[0]] != other[long[0]]:
-        return None
-    return long[0] + len(other)
+@translates("Mod", inputs=2, fmod=(0, 1))
+def _mod(node: Context) -> str:
+    return node.combine("fmod" if node["fmod"] else "mod", node.tensor(0), node.tensor(1))

@@ -7,6 +7,8 @@ import numpy as np
 from netlap_engine import ops
 from netlap_engine.errors import UnsupportedError
 from netlap_engine.formats import lowering
+from netlap_engine.formats.constants import Known
+from netlap_engine.formats.einsum import einsum
 from netlap_engine.formats.onnx.reading.context import Context
 from netlap_engine.formats.onnx.reading.registry import ANY, translates
 from netlap_engine.graph import format_shape
@@ -28,9 +30,16 @@ def _transposed_filters(node: Context) -> Weight:
 @translates("MatMul", inputs=2)
 def _matmul(node: Context) -> str:
     require(bool(node.shape(0) and node.shape(1)), "it cannot multiply scalars")
+    if node.dtype() != "float32":
+        raise UnsupportedError(f"it multiplies {node.dtype()}; of integers, MatMulInteger's are supported")
     if node.is_known(1) and len(node.shape(1)) == 2:
         return _times_weight(node, node.tensor(), {"weight": _transposed_filters(node)})
     return lowering.mat_mul(node.graph, node.tensor(0), node.tensor(1))
+
+
+@translates("Einsum", inputs=None, equation=ANY)
+def _einsum(node: Context) -> str:
+    return einsum(node.graph, node["equation"], *map(node.tensor, range(node.count)))
 
 
 @translates("Gemm", inputs=3, alpha=ANY, beta=ANY, transA=(0, 1), transB=(0, 1))
@@ -66,21 +75,47 @@ def _attention(node: Context) -> str:
     graph = node.graph
     query, key, value = (_by_head(node, i, "kv_num_heads" if i else "q_num_heads") for i in range(3))
     batch, heads, length, width = graph.shape(query)
-    if graph.shape(key)[1] != heads:
-        raise UnsupportedError("heads that share their keys are not supported")
+    key, value = (_for_each_head(node, each, heads) for each in (key, value))
     query = lowering.scaled(graph, query, node.get("scale", width**-0.5))
     scores = graph.add(ops.MatMul(), query, lowering.swap_last_two(graph, key))
     if node.has(3):
-        if node.shape(3)[-1:] != graph.shape(scores)[-1:]:
-            raise UnsupportedError("the mask must have a column for every key")
-        if node.is_known(3) and np.isneginf(node.known(3)).all(-1).any():
-            raise UnsupportedError("a mask that hides every key from a query is not supported")
-        scores = _add_into(node, scores, node.tensor(3))
+        mask = _added_mask(node, graph.shape(scores)[-1])
+        scores = _add_into(node, scores, mask)
     result = graph.add(ops.MatMul(), graph.add(ops.Softmax(3), scores), value)
+    if node.has(3) and not (node.is_known(3) and _shows_each_query_a_key(node.known(3))):
+        best = graph.add(ops.Reduce("max", (len(graph.shape(mask)) - 1,)), mask)
+        result = node.where(
+            node.combine("equal", best, node.like(best, -math.inf)), node.like(best, 0), result
+        )
     if len(node.shape()) == 4:
         return result
     merged = (batch, length, heads * graph.shape(value)[3])
     return lowering.reshape(graph, graph.add(ops.Transpose((0, 2, 1, 3)), result), merged)
+
+
+def _for_each_head(node: Context, x: str, heads: int) -> str:
+    """Neighbouring heads may share their keys and values."""
+    batch, own, length, width = node.graph.shape(x)
+    require(heads % own == 0, f"{own} heads of keys do not divide {heads} heads")
+    if own == heads:
+        return x
+    x = lowering.reshape(node.graph, x, (batch, own, 1, length, width))
+    x = lowering.broadcast(node.graph, x, (batch, own, heads // own, length, width))
+    return lowering.reshape(node.graph, x, (batch, heads, length, width))
+
+
+def _added_mask(node: Context, keys: int) -> str:
+    """Keys beyond its columns are hidden."""
+    mask, shape = node.tensor(3), node.shape(3)
+    require(bool(shape) and shape[-1] <= keys, "its mask has more columns than there are keys")
+    if node.dtype(3) == "bool":
+        mask = node.where(mask, *(lowering.constant(node.graph, each) for each in (0, -math.inf)))
+    pads = (*[(0, 0)] * (len(shape) - 1), (0, keys - shape[-1]))
+    return node.graph.add(ops.Pad(pads, -math.inf), mask) if shape[-1] < keys else mask
+
+
+def _shows_each_query_a_key(mask: Known) -> bool:
+    return bool((mask if mask.dtype == bool else ~np.isneginf(mask)).any(-1).all())
 
 
 def _by_head(node: Context, index: int, attribute: str) -> str:

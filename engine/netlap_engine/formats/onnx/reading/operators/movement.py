@@ -8,11 +8,11 @@ import numpy as np
 from netlap_engine import ops
 from netlap_engine.errors import UnsupportedError
 from netlap_engine.formats import lowering
-from netlap_engine.formats.onnx.reading.context import MAX_PIECES, Context, Value
+from netlap_engine.formats.onnx.reading.context import Context, Value
 from netlap_engine.formats.onnx.reading.operators.windows import each_image
 from netlap_engine.formats.onnx.reading.registry import ANY, translates
 from netlap_engine.graph import format_shape
-from netlap_engine.ops.checks import require
+from netlap_engine.ops.checks import broadcast, require
 from netlap_engine.rounding import ceil_div
 
 
@@ -21,14 +21,15 @@ def _identity(node: Context) -> Value:
     return node.value(0)
 
 
-@translates("Dropout", inputs=3, constant_from=2, ratio=ANY, seed=ANY)
-def _dropout(node: Context) -> Value:
+@translates("Dropout", inputs=3, outputs=2, ratio=ANY, seed=ANY)
+def _dropout(node: Context) -> list[Value]:
     if node.number(2, 0):
         raise UnsupportedError("training mode is not supported; export the model in evaluation mode")
-    return node.value(0)
+    results: list[Value] = [node.value(0), np.broadcast_to(True, node.shape())]
+    return results[: len(node.operation.outputs)]
 
 
-@translates("Reshape", inputs=2, constant_from=1, allowzero=(0, 1))
+@translates("Reshape", inputs=2, allowzero=(0, 1))
 def _reshape(node: Context) -> Value:
     old, wanted = node.shape(), node.integers(1) or []
     copies = not node.get("allowzero")
@@ -49,7 +50,7 @@ def _flatten(node: Context) -> Value:
     return node.reshape(node.value(0), (math.prod(shape[:axis]), math.prod(shape[axis:])))
 
 
-@translates("Squeeze", inputs=2, constant_from=1, axes=ANY)
+@translates("Squeeze", inputs=2, axes=ANY)
 def _squeeze(node: Context) -> Value:
     shape, listed = node.shape(), node.integers(1, "axes")
     axes = node.axes(listed) if listed else [axis for axis, size in enumerate(shape) if size == 1]
@@ -57,7 +58,7 @@ def _squeeze(node: Context) -> Value:
     return node.reshape(node.value(0), [size for axis, size in enumerate(shape) if axis not in axes])
 
 
-@translates("Unsqueeze", inputs=2, constant_from=1, axes=ANY)
+@translates("Unsqueeze", inputs=2, axes=ANY)
 def _unsqueeze(node: Context) -> Value:
     shape, listed = list(node.shape()), node.integers(1, "axes") or []
     for axis in sorted(node.axes(listed, len(shape) + len(listed))):
@@ -76,14 +77,10 @@ def _concat(node: Context) -> Value:
     filled = [index for index in range(node.count) if 0 not in node.shape(index)] or range(node.count)
     known = all(map(node.is_known, filled))
     parts = [node.value(index) if known else node.tensor(index) for index in filled]
-    return _join(node, parts, node.axis(node["axis"], len(node.shape_of(parts[0]))))
+    return node.join(parts, node.axis(node["axis"], len(node.shape_of(parts[0]))))
 
 
-def _join(node: Context, parts: list[Value], axis: int) -> Value:
-    return parts[0] if len(parts) == 1 else node.move(ops.Concat(axis), *parts)
-
-
-@translates("Split", inputs=2, constant_from=1, outputs=None, axis=ANY, split=ANY, num_outputs=ANY)
+@translates("Split", inputs=2, outputs=None, axis=ANY, split=ANY, num_outputs=ANY)
 def _split(node: Context) -> list[Value]:
     axis, count = node.axis(node["axis"]), len(node.operation.outputs)
     total, sizes = node.shape()[axis], node.integers(1, "split")
@@ -98,7 +95,10 @@ def _split(node: Context) -> list[Value]:
     return [node.cut(node.value(0), axis, range(*pair)) for pair in itertools.pairwise(ends)]
 
 
-@translates("Slice", inputs=5, constant_from=1)
+@translates(
+    "Slice",
+    inputs=5,
+)
 def _slice(node: Context) -> Value:
     shape, starts, ends = node.shape(), node.integers(1) or [], node.integers(2) or []
     axes, steps = node.axes(node.integers(3) or range(len(starts))), node.integers(4) or [1] * len(starts)
@@ -112,65 +112,22 @@ def _slice(node: Context) -> Value:
     return node.value(0) if tuple(ranges) == whole else node.move(ops.Slice(tuple(ranges)), node.value(0))
 
 
-@translates("Gather", inputs=2, constant_from=1, axis=ANY)
-def _gather(node: Context) -> Value:
-    """Each evenly spaced run of indices is a slice."""
-    shape, axis, indices = node.shape(), node.axis(node["axis"]), node.known(1)
-    size = shape[axis]
-    require(
-        indices.dtype.kind == "i" and indices.size > 0 and -size <= indices.min() <= indices.max() < size,
-        f"its indices must be integers within the {size} positions of axis {axis}",
-    )
-    runs: list[range] = []
-    for index in (int(each) % size for each in indices.flat):
-        last = runs[-1] if runs else range(0)
-        step = index - last[-1] if last else 0
-        if step and (len(last) == 1 or step == last.step):
-            runs[-1] = range(last.start, index + step, step)
-        else:
-            runs.append(range(index, index + 1))
-            _limit_pieces(len(runs))
-    joined = _join(node, [node.cut(node.value(0), axis, run) for run in runs], axis)
-    return node.reshape(joined, (*shape[:axis], *indices.shape, *shape[axis + 1 :]))
-
-
-def _limit_pieces(count: int) -> None:
-    if count > MAX_PIECES:
-        raise UnsupportedError(f"it needs more than {MAX_PIECES:,} separate copies")
-
-
-@translates("Expand", inputs=2, constant_from=1)
+@translates("Expand", inputs=2)
 def _expand(node: Context) -> Value:
     old, wanted = node.shape(), node.integers(1) or []
-    rank = max(len(old), len(wanted))
-    old, wanted = (1,) * (rank - len(old)) + old, [1] * (rank - len(wanted)) + wanted
-    require(
-        all(new >= 1 and (1 in (size, new) or size == new) for size, new in zip(old, wanted, strict=True)),
-        f"cannot expand {format_shape(old)} to {format_shape(wanted)}",
+    require(min(wanted, default=1) >= 1, f"cannot expand {format_shape(old)} to {format_shape(wanted)}")
+    shape = broadcast([old, tuple(wanted)], "expand")
+    return lowering.broadcast(
+        node.graph, lowering.reshape(node.graph, node.tensor(), (1,) * (len(shape) - len(old)) + old), shape
     )
-    x = node.reshape(node.value(0), old)
-    repeats = tuple(new if size == 1 else 1 for size, new in zip(old, wanted, strict=True))
-    if math.prod(repeats) == 1:
-        return x
-    node.budget.spend(repeats)
-    ones = node.graph.add(ops.Constant(repeats), weights={"value": lowering.filled(math.prod(repeats), 1.0)})
-    return node.move(ops.Binary("mul"), x, ones)
 
 
-@translates("Tile", inputs=2, constant_from=1)
+@translates("Tile", inputs=2)
 def _tile(node: Context) -> Value:
-    x, repeats = node.value(0), node.integers(1) or []
-    require(
-        len(repeats) == len(node.shape()) and min(repeats, default=1) >= 1,
-        f"cannot repeat {format_shape(node.shape())} by {repeats}",
-    )
-    for axis, count in enumerate(repeats):
-        _limit_pieces(count)
-        x = _join(node, [x] * count, axis)
-    return x
+    return lowering.tile(node.graph, node.tensor(), node.integers(1) or [])
 
 
-@translates("Pad", inputs=4, constant_from=1, mode=("constant", "edge", "reflect", "wrap"))
+@translates("Pad", inputs=4, mode=("constant", "edge", "reflect", "wrap"))
 def _pad(node: Context) -> Value:
     shape, amounts = node.shape(), node.integers(1) or []
     axes = node.axes(node.integers(3) or range(len(shape)))
@@ -187,7 +144,13 @@ def _pad(node: Context) -> Value:
         for axis, pair in enumerate(pads):
             x = lowering.pad_from_inside(node.graph, x, axis, *pair, node["mode"])
         return x
-    return node.move(ops.Pad(tuple(pads), node.number(2, 0.0)), x) if np.any(pads) else x
+    if not np.any(pads):
+        return x
+    if not node.has(2) or node.is_known(2):
+        return node.move(ops.Pad(tuple(pads), node.number(2, 0.0)), x)
+    inside = node.move(ops.Pad(tuple(pads)), np.ones(node.shape_of(x), bool))
+    padded, filling = node.move(ops.Pad(tuple(pads)), x), node.reshape(node.value(2), ())
+    return node.where(*map(node.tensor_of, (inside, padded, filling)))
 
 
 @translates("DepthToSpace", "SpaceToDepth", blocksize=ANY, mode=("DCR", "CRD"))

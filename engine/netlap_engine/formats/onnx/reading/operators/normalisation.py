@@ -11,12 +11,28 @@ from netlap_engine.formats.onnx.reading.context import Context
 from netlap_engine.formats.onnx.reading.registry import ANY, folds, translates
 from netlap_engine.graph import format_shape
 from netlap_engine.ops.checks import require, require_axis
+from netlap_engine.ops.reduction import LOWEST
 
 
 def _reduced(node: Context, kind: str, x: str, axes: tuple[int, ...]) -> str:
     """`kind` is what follows "Reduce" in an operator's name."""
     match kind:
-        case "Min":
+        case "Min" | "Max" if node.graph.dtype(x) == "bool":
+            return node.cast(_reduced(node, kind, node.cast(x, "uint8"), axes), "bool")
+        case "L1" if node.graph.dtype(x) != "float32":
+            return _reduced(
+                node, "Sum", node.combine("max", x, node.combine("sub", node.like(x, 0), x)), axes
+            )
+        case "L2" | "LogSum" | "LogSumExp" if (dtype := node.graph.dtype(x)) != "float32":
+            return node.cast(_reduced(node, kind, node.cast(x), axes), dtype)
+        case "LogSum":
+            return node.apply("log", _reduced(node, "Sum", x, axes))
+        case "LogSumExp":
+            top = node.apply("clip", _reduced(node, "Max", x, axes), LOWEST, -LOWEST)
+            return node.combine(
+                "add", _reduced(node, "LogSum", node.apply("exp", node.combine("sub", x, top)), axes), top
+            )
+        case "Min" if node.graph.dtype(x) == "float32":  # every back end has the maximum
             return node.apply("affine", _reduced(node, "Max", node.apply("affine", x, -1.0), axes), -1.0)
         case "L1":
             return _reduced(node, "Sum", node.apply("abs", x), axes)
@@ -28,9 +44,11 @@ def _reduced(node: Context, kind: str, x: str, axes: tuple[int, ...]) -> str:
 
 
 @translates(
-    *(f"Reduce{kind}" for kind in ("Sum", "Mean", "Max", "Min", "L1", "L2", "SumSquare")),
+    *(
+        f"Reduce{kind}"
+        for kind in ("Sum", "Mean", "Max", "Min", "L1", "L2", "SumSquare", "Prod", "LogSum", "LogSumExp")
+    ),
     inputs=2,
-    constant_from=1,
     axes=ANY,
     keepdims=(0, 1),
     noop_with_empty_axes=(0, 1),
@@ -51,6 +69,29 @@ def _global_pool(node: Context) -> str:
     return _reduced(node, kind, node.tensor(), tuple(range(2, len(node.shape()))))
 
 
+def _norm(node: Context, x: str, axes: tuple[int, ...]) -> str:
+    require(node["p"] >= 1, f"p is {node['p']}; it must be 1 or more")
+    if node["p"] in (1, 2):
+        return _reduced(node, f"L{node['p']}", x, axes)
+    return node.apply(
+        "power",
+        _reduced(node, "Sum", node.apply("power", node.apply("abs", x), node["p"]), axes),
+        1 / node["p"],
+    )
+
+
+@translates("GlobalLpPool", p=ANY)
+def _global_norm(node: Context) -> str:
+    return _norm(node, node.tensor(), tuple(range(2, len(node.shape()))))
+
+
+@translates("LpNormalization", axis=ANY, p=(1, 2))
+def _unit_length(node: Context) -> str:
+    x = node.tensor()
+    norm = _norm(node, x, (node.axis(node["axis"]),))
+    return node.combine("div", x, node.apply("clip", norm, float(np.finfo(np.float32).tiny), -LOWEST))
+
+
 @translates("Softmax", "LogSoftmax", axis=ANY)
 def _softmax(node: Context) -> str:
     shape, axis, x = node.shape(), node.axis(node["axis"]), node.tensor()
@@ -64,7 +105,7 @@ def _softmax(node: Context) -> str:
     return lowering.reshape(node.graph, x, shape)
 
 
-@translates("BatchNormalization", inputs=5, constant_from=1, epsilon=ANY, momentum=ANY)  # for training only
+@translates("BatchNormalization", inputs=5, epsilon=ANY, momentum=ANY)  # for training only
 def _batch_norm(node: Context) -> str:
     roles = ("scale", "bias", "mean", "variance")
     weights = {role: node.weight(index) for index, role in enumerate(roles, 1)}
@@ -89,9 +130,7 @@ def _per_channel(node: Context, x: str, repeats: int = 1) -> str:
     return node.graph.add(ops.Affine(1), x, weights={"scale": scale, "bias": bias})
 
 
-@translates(
-    "InstanceNormalization", "GroupNormalization", inputs=3, constant_from=1, epsilon=ANY, num_groups=ANY
-)
+@translates("InstanceNormalization", "GroupNormalization", inputs=3, epsilon=ANY, num_groups=ANY)
 def _group_norm(node: Context) -> str:
     require_axis(1, node.shape())
     batch, channels = node.shape()[:2]
@@ -101,9 +140,13 @@ def _group_norm(node: Context) -> str:
     return _per_channel(node, x, channels // groups if node.opset < 21 else 1)  # it had a scale per group
 
 
-@translates("LayerNormalization", inputs=3, constant_from=1, axis=ANY, epsilon=ANY)
+@translates("LayerNormalization", inputs=3, axis=ANY, epsilon=ANY)
 def _layer_norm(node: Context) -> str:
     shape, axis = node.shape(), node.axis(node["axis"])
+    if not all(node.is_known(index) for index in (1, 2) if node.has(index)):
+        x = lowering.standardise(node.graph, node.tensor(), math.prod(shape[:axis]), node["epsilon"])
+        x = node.combine("mul", x, node.tensor(1))
+        return node.combine("add", x, node.tensor(2)) if node.has(2) else x
     weights = {}
     for index, role in ((1, "scale"), (2, "bias"))[: 2 if node.has(2) else 1]:
         given = node.shape(index)
@@ -124,10 +167,7 @@ def _layer_norm(node: Context) -> str:
 @translates("RMSNormalization", inputs=2, axis=ANY, epsilon=ANY)
 def _rms_norm(node: Context) -> str:
     x, axes = node.tensor(), tuple(range(node.axis(node["axis"]), len(node.shape())))
-    power = node.apply(
-        "affine", _reduced(node, "Mean", node.combine("mul", x, x), axes), 1.0, node["epsilon"]
-    )
-    return node.combine("mul", node.combine("div", x, node.apply("sqrt", power)), node.tensor(1))
+    return node.combine("mul", lowering.rms_norm(node.graph, x, axes, node["epsilon"]), node.tensor(1))
 
 
 @translates("LRN", size=ANY, alpha=ANY, beta=ANY, bias=ANY)

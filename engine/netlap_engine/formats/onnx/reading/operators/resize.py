@@ -1,4 +1,4 @@
-"""Resize, of an image's height and width."""
+"""Resize and GridSample."""
 
 import math
 from fractions import Fraction
@@ -10,6 +10,7 @@ from netlap_engine.errors import UnsupportedError
 from netlap_engine.formats import lowering
 from netlap_engine.formats.onnx.reading.context import Context
 from netlap_engine.formats.onnx.reading.registry import ANY, translates
+from netlap_engine.formats.resampling import Line, resample
 from netlap_engine.ops.checks import require
 
 MAX_SIZE = 1 << 20
@@ -22,38 +23,89 @@ _ROUNDINGS = {
 }
 _MAPPINGS = (
     *("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel"),
-    *("align_corners", "asymmetric", "tf_half_pixel_for_nn"),
+    *("align_corners", "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"),
 )
 
 
 @translates(
     "Resize",
     inputs=4,
-    constant_from=1,
-    mode=("nearest", "linear"),
-    nearest_mode=tuple(_ROUNDINGS),
+    mode=("nearest", "linear", "cubic"),
+    nearest_mode=(*_ROUNDINGS, "old"),  # the last is ours, for opsets before 11
     coordinate_transformation_mode=_MAPPINGS,
     keep_aspect_ratio_policy=("stretch", "not_larger", "not_smaller"),
-    axes=ANY,
-    cubic_coeff_a=ANY,  # this and the next belong to modes that are refused
-    extrapolation_value=ANY,
+    **dict.fromkeys(("antialias", "exclude_outside"), (0, 1)),
+    **dict.fromkeys(("axes", "cubic_coeff_a", "extrapolation_value"), ANY),
 )
 def _resize(node: Context) -> str:
-    graph, shape = node.graph, node.shape()
-    sizes, scales = _target(node)
-    if len(shape) < 2 or any(scale != 1 for scale in scales[:-2]):
-        raise UnsupportedError("only the last two axes can be resized")
+    shape, (sizes, scales) = node.shape(), _target(node)
+    changed = [axis for axis, scale in enumerate(scales) if scale != 1]
     require(
-        1 <= min(sizes) <= max(sizes[-2:]) <= MAX_SIZE, f"the new size {sizes} is not within 1..{MAX_SIZE}"
+        all(1 <= sizes[axis] <= MAX_SIZE for axis in changed),
+        f"the new size {sizes} is not within 1..{MAX_SIZE}",
     )
-    mapping = node["coordinate_transformation_mode"]
-    rows, columns = (_positions(mapping, shape[axis], sizes[axis], scales[axis]) for axis in (-2, -1))
-    mode = "linear" if node["mode"] == "linear" else _ROUNDINGS[node["nearest_mode"]]
-    op = ops.Resize((sizes[-2], sizes[-1]), mode, (rows[0], columns[0]), (rows[1], columns[1]))
-    x = node.tensor()
-    if len(shape) < 3 or math.prod(shape[:-3]) > 1:  # planes are resized one by one, whatever they are
+    mapping, regions = node["coordinate_transformation_mode"], _regions(node)
+    lines = {
+        axis: _line(node, shape[axis], sizes[axis], scales[axis], regions.get(axis))
+        for axis in range(len(shape))
+        if axis in changed
+        or axis in regions
+        or (mapping == "tf_half_pixel_for_nn" and axis >= len(shape) - 2)
+    }
+    x = node.tensor() if node["mode"] == "nearest" and node.dtype() != "float32" else node.cast(node.tensor())
+    is_plain = node["mode"] != "cubic" and not regions and not node.get("antialias")
+    if (
+        is_plain
+        and 0 < len(lines) <= 2 <= len(shape)
+        and node.graph.dtype(x) == "float32"
+        and len({line.mode for line in lines.values()}) == 1
+    ):
+        x = _as_planes(node, x, lines)
+    else:
+        for axis, line in lines.items():
+            x = resample(node.graph, x, axis, line)
+    return node.cast(x if node.graph.dtype(x) == node.dtype() else node.apply("round", x), node.dtype())
+
+
+def _line(node: Context, old: int, new: int, scale: Fraction, region: tuple[float, float] | None) -> Line:
+    mode = node["mode"]
+    if mode == "nearest":
+        mode = _ROUNDINGS.get(node["nearest_mode"], "ceil" if scale < 1 else "floor")
+    step, origin = _positions(node["coordinate_transformation_mode"], old, new, scale)
+    if region is not None:
+        start, length = region[0] * (old - 1), (region[1] - region[0]) * (old - 1)
+        step, origin = (
+            (length / float(scale * old - 1), start) if scale * old > 1 else (0.0, start + length / 2)
+        )
+    reach = max(float(1 / scale), 1.0) if node.get("antialias") else 1.0
+    outside = node["extrapolation_value"] if region else None
+    return Line(new, mode, step, origin, reach, node["cubic_coeff_a"], bool(node["exclude_outside"]), outside)
+
+
+def _regions(node: Context) -> dict[int, tuple[float, float]]:
+    if node["coordinate_transformation_mode"] != "tf_crop_and_resize":
+        return {}
+    axes, ends = node.axes(node.get("axes", range(len(node.shape())))), node.known(1).ravel().tolist()
+    require(
+        len(ends) == 2 * len(axes) and all(map(math.isfinite, ends)),
+        f"its region needs {2 * len(axes)} numbers",
+    )
+    return {axis: (ends[index], ends[index + len(axes)]) for index, axis in enumerate(axes)}
+
+
+def _as_planes(node: Context, x: str, lines: dict[int, Line]) -> str:
+    """On the kernel for images: its axes go last, and planes are resized one by one, whatever they are."""
+    graph, rank, mode = node.graph, len(node.shape()), next(iter(lines.values())).mode
+    pair = sorted([*lines, *(axis for axis in reversed(range(rank)) if axis not in lines)][:2])
+    order = [*(axis for axis in range(rank) if axis not in pair), *pair]
+    x = lowering.transpose(graph, x, order)
+    shape = graph.shape(x)
+    rows, columns = (lines.get(axis) or Line(node.shape()[axis], mode) for axis in pair)
+    op = ops.Resize((rows.size, columns.size), mode, (rows.step, columns.step), (rows.origin, columns.origin))
+    if rank < 3 or math.prod(shape[:-3]) > 1:
         x = lowering.reshape(graph, x, (math.prod(shape[:-2]), *shape[-2:]))
-    return lowering.reshape(graph, graph.add(_as_upsample(op, shape[-2:]) or op, x), tuple(sizes))
+    x = lowering.reshape(graph, graph.add(_as_upsample(op, shape[-2:]) or op, x), (*shape[:-2], *op.size))
+    return lowering.transpose(graph, x, np.argsort(order).tolist())
 
 
 def _target(node: Context) -> tuple[list[int], list[Fraction]]:
@@ -111,3 +163,15 @@ def _as_upsample(op: ops.Resize, extents: tuple[int, ...]) -> ops.Upsample | Non
         ):
             return None
     return ops.Upsample(factors)
+
+
+@translates(
+    "GridSample",
+    inputs=2,
+    mode=("nearest", "linear", "bilinear", "cubic", "bicubic"),
+    padding_mode=("zeros", "border", "reflection"),
+    align_corners=(0, 1),
+)
+def _grid_sample(node: Context) -> str:
+    op = ops.GridSample(node["mode"].removeprefix("bi"), node["padding_mode"], bool(node["align_corners"]))
+    return node.graph.add(op, node.tensor(0), node.tensor(1))

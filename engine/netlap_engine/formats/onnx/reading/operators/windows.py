@@ -6,27 +6,27 @@ from collections.abc import Callable, Sequence
 from netlap_engine import ops
 from netlap_engine.errors import UnsupportedError
 from netlap_engine.formats import lowering, padding
+from netlap_engine.formats.constants import MAX_PIECES, Known
 from netlap_engine.formats.deconvolution import deconvolve
-from netlap_engine.formats.onnx.reading.context import MAX_PIECES, Context
+from netlap_engine.formats.onnx.reading.context import Context
 from netlap_engine.formats.onnx.reading.registry import ANY, translates
-from netlap_engine.formats.onnx.reading.tensors import Known
 from netlap_engine.graph import format_shape
 from netlap_engine.ops.checks import require
 from netlap_engine.weights import Weight
 
-_WINDOW = {
+WINDOW = {
     "auto_pad": ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"),
     **dict.fromkeys(("kernel_shape", "strides", "pads", "dilations"), ANY),
 }
 
 
-def each_image(node: Context, apply: Callable[[str], str]) -> str:
+def each_image(node: Context, apply: Callable[[str], str], x: str | None = None) -> str:
     """Our operators take one image, so a batch is cut up, and a signal becomes an image of one row."""
     graph, shape = node.graph, node.shape()
     _spatial_axes(node)  # raises unless there are one or two
     if shape[0] > MAX_PIECES:
         raise UnsupportedError(f"a batch of {shape[0]:,} is over the limit of {MAX_PIECES:,}")
-    x = lowering.reshape(graph, node.tensor(), (*shape[:2], *_extents(node)))
+    x = lowering.reshape(graph, x or node.tensor(), (*shape[:2], *_extents(node)))
     results = [apply(lowering.cut(graph, x, 0, range(index, index + 1))) for index in range(shape[0])]
     y = results[0] if len(results) == 1 else graph.add(ops.Concat(0), *results)
     return y if len(shape) == 4 else lowering.reshape(graph, y, (*graph.shape(y)[:2], graph.shape(y)[3]))
@@ -68,14 +68,14 @@ def _window(node: Context, kernel: Sequence[int]) -> ops.Window:
     return window
 
 
-def _padded_window(node: Context, kernel: Sequence[int]) -> ops.Window:
+def padded_window(node: Context, kernel: Sequence[int]) -> ops.Window:
     window = _window(node, kernel)
     if not node["auto_pad"].startswith("SAME"):
         return window
     return padding.same(window, _extents(node), odd_before=node["auto_pad"] == "SAME_LOWER")
 
 
-def _with_rows(filters: Known) -> Known:
+def with_rows(filters: Known) -> Known:
     return filters[:, :, None] if filters.ndim == 3 else filters
 
 
@@ -83,19 +83,17 @@ def _bias(node: Context) -> Weight | None:
     return node.weight(2) if node.has(2) else None
 
 
-@translates("Conv", inputs=3, constant_from=1, group=ANY, **_WINDOW)
+@translates("Conv", inputs=3, group=ANY, **WINDOW)
 def _conv(node: Context) -> str:
-    window = _padded_window(node, node.shape(1)[2:])
-    weights = {"weight": node.filters("", _with_rows)}
+    window = padded_window(node, node.shape(1)[2:])
+    weights = {"weight": node.filters("", with_rows)}
     if bias := _bias(node):
         weights["bias"] = bias
     op = ops.Conv(node.shape(1)[0], window, node["group"])
     return each_image(node, lambda x: node.graph.add(op, x, weights=weights))
 
 
-@translates(
-    "ConvTranspose", inputs=3, constant_from=1, group=ANY, output_padding=ANY, output_shape=ANY, **_WINDOW
-)
+@translates("ConvTranspose", inputs=3, group=ANY, output_padding=ANY, output_shape=ANY, **WINDOW)
 def _deconvolution(node: Context) -> str:
     window, groups, extents = _window(node, node.shape(1)[2:]), node["group"], _extents(node)
     extra = _pair(node, "output_padding", node.get("output_padding"), 0)
@@ -123,11 +121,17 @@ def _deconvolution(node: Context) -> str:
     )
 
 
-@translates("MaxPool", storage_order=ANY, ceil_mode=(0, 1), **_WINDOW)  # the order is that of the indices
-@translates("AveragePool", count_include_pad=(0, 1), ceil_mode=(0, 1), **_WINDOW)
+@translates("MaxPool", storage_order=ANY, ceil_mode=(0, 1), **WINDOW)  # the order is that of the indices
+@translates("AveragePool", count_include_pad=(0, 1), ceil_mode=(0, 1), **WINDOW)
 def _pool(node: Context) -> str:
+    if node.dtype() in ("int8", "uint8"):  # floats hold them exactly
+        return node.cast(_pool_floats(node, node.cast(node.tensor())), node.dtype())
+    return _pool_floats(node, node.tensor())
+
+
+def _pool_floats(node: Context, floats: str) -> str:
     kind, counted = "max" if node.operation.type == "MaxPool" else "mean", bool(node.get("count_include_pad"))
-    window = _padded_window(node, node["kernel_shape"])
+    window = padded_window(node, node["kernel_shape"])
     top, left, bottom, right = window.pads
     down, across = (_overhang(window, axis, _extents(node)[axis]) * node["ceil_mode"] for axis in (0, 1))
     pads = (top, left, bottom + down, right + across)
@@ -136,7 +140,9 @@ def _pool(node: Context) -> str:
         explicit = ops.Pad(((0, 0), (0, 0), (top, bottom), (left, right))) if any(window.pads) else None
         pads, counted = (0, 0, down, across), False
     op = ops.Pool(kind, dataclasses.replace(window, pads=pads), counted)
-    return each_image(node, lambda x: node.graph.add(op, node.graph.add(explicit, x) if explicit else x))
+    return each_image(
+        node, lambda x: node.graph.add(op, node.graph.add(explicit, x) if explicit else x), floats
+    )
 
 
 def _overhang(window: ops.Window, axis: int, extent: int) -> int:
