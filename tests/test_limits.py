@@ -13,8 +13,8 @@ from netlap.measure.driver import reference
 from netlap_engine import ModelError
 from netlap_engine.backends import reference as reference_backend
 from netlap_engine.formats.darknet import cfg
-from netlap_engine.internal import make_input
 from netlap_engine.passes.memory import Lifetime, plan_arena
+from netlap_engine.synthetic import make_input
 from netlap_engine.topology import free_memory
 from tests.bench.harness import TINY, netlap, start
 from tests.engine.cpu.guarded import check_on_cpu

@@ -28,7 +28,11 @@ RESULTS = CHECKOUT / "tests/bench/data/schema1.jsonl"
 
 # Members that netlap itself uses, and that the manual does not promise.
 INTERNAL = {
-    "Engine": {"detects", "int8_formats", "rehearse", "tune"},
+    "Engine": {
+        *("accelerators", "after_first_run", "arranged", "describe", "detects", "int8_formats", "judge"),
+        *("judge_name", "profiles", "reads", "rehearse", "safer_options", "steps", "takes_converted", "tune"),
+        "uses_vulkan",
+    },
     "Gpu": {"limits", "timestamp_period_ns"},
     "Graph": {
         "bytes_moved",

@@ -24,11 +24,12 @@ def checked(name: str) -> str:
     """The name in its usual spelling, or a ValueError. Only a worker can tell whether the device is there."""
     if index := re.fullmatch(r"vulkan:([0-9]{1,6})", name):
         return f"vulkan:{int(index[1])}"
-    if engine := engine_of(name):
+    is_a_kind = name.strip().lower().startswith(("gpu", "cuda", "opencl", "metal", "npu"))
+    if (engine := engine_of(name)) and not is_a_kind:
         return engine + name.removeprefix(engine).lower()
     if name in _COMMON:
         return name
-    if name.strip().lower().startswith(("gpu", "cuda", "opencl", "metal", "npu")):
+    if is_a_kind:
         hint = "; did you mean 'vulkan', or an engine's accelerator? `netlap devices` lists them"
     else:
         hint = nearest(name, (*_COMMON, "vulkan:0"))

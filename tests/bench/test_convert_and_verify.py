@@ -4,7 +4,7 @@ import pytest
 
 import netlap_engine
 from netlap_engine import Runner
-from netlap_engine.verify import Candidate, compare
+from netlap_engine.verify import Candidate, Case, compare
 from tests.bench import harness
 from tests.onnx_files.models import make_model
 from tests.onnx_files.oracle import assert_same_with_batch_axis, run_in_onnxruntime
@@ -149,7 +149,7 @@ def test_a_fault_that_only_fused_steps_have_is_found(cfg, monkeypatch):
 
     monkeypatch.setattr(Runner, "run", faulty)
     network = netlap_engine.load(cfg)
-    report = compare(network, {}, Candidate(network, "cpu"), 1e-4)
+    report = compare(network, Case(), Candidate(network, "cpu"), 1e-4)
     assert (report.first_divergence.layer, report.fused) == ("layer_2", True)
 
 

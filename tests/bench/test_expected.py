@@ -69,7 +69,7 @@ def test_the_cosine_fails_outputs_that_are_alike_only_in_being_positive(squash):
 
 @pytest.mark.parametrize(
     ("noise", "departure", "verdict"),
-    [(0.1, 0.14, "right"), (0.1, 0.25, "wrong"), (0.01, 0.14, "wrong"), (20, 14, "wrong")],
+    [(0.1, 0.14, "right"), (0.1, 0.25, "wrong"), (0.01, 0.14, "wrong"), (20, 14, "unchecked")],
 )
 def test_our_int8_may_leave_the_quantised_reference_by_what_its_noise_explains(noise, departure, verdict):
     first, second = np.random.default_rng(1).standard_normal((2, VALUES.size), np.float32)
@@ -89,7 +89,7 @@ def test_missing_misshapen_infinite_and_empty_outputs_are_wrong(outputs):
 
 def test_nothing_is_right_against_a_reference_that_is_not_finite():
     broken = Expected((replace(WHOLE.outputs[0], values=VALUES * np.nan, scale=np.nan),))
-    assert check({"y": VALUES}, broken, "fp32").verdict == "wrong"
+    assert check({"y": VALUES}, broken, "fp32").verdict == "unchecked"
 
 
 def test_every_zoo_model_has_samples_for_its_present_text_and_weights():
@@ -100,8 +100,8 @@ def test_every_zoo_model_has_samples_for_its_present_text_and_weights():
 
 def test_samples_are_not_used_for_another_size_seed_or_fork():
     (model,) = zoo.resolve(["cifar"])
-    for sizes, options in [(["32"], {}), ((), {"seed": 1}), ((), {"fork": "AlexeyAB"})]:
-        assert reference.shipped(subjects.at_sizes(model, sizes, **options)[0]) is None
+    for options in [{"size": "32"}, {"seed": 1}, {"fork": "AlexeyAB"}]:
+        assert reference.shipped(subjects.for_our_engine(model, **options)) is None
 
 
 @pytest.mark.parametrize(

@@ -215,7 +215,7 @@ def test_the_whole_file_is_synced_to_the_disk(attempt, monkeypatch):
     synced = []
     monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_size))
     _, _, out = attempt(HEADER + line("squeezenet"))
-    assert synced == [out.stat().st_size]
+    assert synced[0] == out.stat().st_size
 
 
 @pytest.mark.parametrize(

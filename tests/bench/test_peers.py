@@ -106,10 +106,8 @@ def test_a_precision_or_device_that_a_peer_lacks_is_refused_not_replaced(desk):
 
 
 def test_onnx_runtime_says_that_it_cannot_change_a_size_that_the_file_fixes(desk, own_onnx):
-    engine = installed("onnxruntime")
-    workload = Workload(desk.folder / own_onnx, None, None, 0, {"image": (1, 3, 9, 9), "extra": (1, 4, 9, 9)})
-    with pytest.raises(netlap_engine.UnsupportedError, match="fixes the input 'image' as Nx3x5x7"):
-        engine.convert(engine.__new__(engine), workload, "fp32", desk.folder)
+    (row,) = measure(desk, own_onnx, "onnxruntime", shape=["image=1x3x9x9", "extra=1x4x9x9"])
+    assert row.status == "unsupported" and "fixes the input 'image' as Nx3x5x7" in row.message
 
 
 def test_a_peer_that_is_absent_gives_the_install_command(monkeypatch):

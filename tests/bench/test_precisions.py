@@ -16,7 +16,8 @@ from netlap.measure.protocol.messages import RoundFailed
 from netlap.results.reader import read_records
 from netlap.results.records import Advice, Check, Effective, Round
 from netlap_engine import calibration
-from netlap_engine.internal import make_input, read_topology
+from netlap_engine.internal import read_topology
+from netlap_engine.synthetic import make_input
 from tests.bench import harness
 from tests.bench.peers import assert_right, installed, measure, script
 

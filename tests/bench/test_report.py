@@ -225,7 +225,7 @@ def test_a_file_of_nothing_but_failures_still_gives_a_report(report, out):
         (["--where", "modle=a"], "did you mean 'model'?"),
         (["--where", "model"], "takes COLUMN=VALUE"),
         (["--where", "host=mac"], "the values of host are 'pi', 'pc'"),
-        (["--baseline", "mac"], "none of the devices: 'pc cpu', 'pi cpu'"),
+        (["--baseline", "mac"], "none of these: 'pc cpu', 'pi cpu'"),
         (["--baseline", "cpu"], "may mean 'pc cpu', 'pi cpu'"),
     ],
 )

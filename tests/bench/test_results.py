@@ -20,12 +20,12 @@ def file(tmp_path):
     return save(tmp_path / "r.jsonl", sweep_records(TWO_CELLS))
 
 
-def test_a_row_pools_its_rounds_and_a_failed_one_keeps_no_time(file):
+def test_a_row_pools_its_rounds_and_keeps_those_before_a_mishap(file):
     a, b = netlap.read_results(file).itertuples()
     assert (a.loops, a.rounds, a.min_ms, a.max_ms, a.avg_ms, a.median_ms) == (6, 2, 1, 9, 4, 3.5)
     assert a.high_ms / a.median_ms == a.median_ms / a.low_ms == pytest.approx(2 ** (12.706 / 2), rel=1e-3)
     assert a.warnings == "noise"
-    assert (b.status, math.isnan(b.median_ms)) == ("timeout", True)
+    assert (b.status, b.loops, b.warnings) == ("timeout", 1, "unfinished")
 
 
 def test_sweeps_share_a_row_only_with_the_same_set_up(tmp_path):
@@ -146,10 +146,10 @@ def test_an_abandoned_round_costs_its_cell_no_other_rounds_time(tmp_path):
     outcomes = {
         cell("a"): [2.0, 2.0, "abandoned"],
         cell("b"): ["abandoned"],
-        cell("c"): [1.0, "abandoned", "error"],
+        cell("c"): [1.0, "abandoned", "wrong output"],
     }
     table = netlap.read_results(save(tmp_path / "r.jsonl", sweep_records(outcomes)))
-    assert table.status.tolist() == ["abandoned", "abandoned", "error"]
+    assert table.status.tolist() == ["abandoned", "abandoned", "wrong output"]
     assert table.median_ms.fillna(0).tolist() == [2, 0, 0]
 
 

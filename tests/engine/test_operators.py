@@ -4,6 +4,7 @@ import importlib
 import inspect
 import pkgutil
 from dataclasses import dataclass, is_dataclass
+from inspect import isabstract
 
 import numpy as np
 import pytest
@@ -38,7 +39,9 @@ def rounded(values):
 
 def test_every_operator_has_examples():
     """Those that only Python computes are checked against the programs that define them."""
-    wanted = {kind for kind in operator_classes() if not issubclass(kind, ops.HostOp)}
+    wanted = {
+        kind for kind in operator_classes() if not issubclass(kind, ops.HostOp) and not isabstract(kind)
+    }
     assert wanted - {type(op) for op, _, _ in EXAMPLES} == set()
 
 

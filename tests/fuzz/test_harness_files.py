@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 
 import netlap
-import netlap_engine
 from netlap import models, zoo
+from netlap.inputs.wishes import read_wishes
 from netlap.measure.planning.plan import make_plan
+from netlap.measure.planning.subjects import OpenModel
 from netlap.measure.planning.sweep import make_sweep
 from netlap.measure.planning.sweep_file import read_sweep_file
 from netlap.results import importing
@@ -105,10 +106,13 @@ def test_damaged_labels(file):
 
 
 def test_damaged_masks_sizes_and_names():
-    topology, network, outcomes = read_topology(), netlap_engine.load(zoo.path("cifar")), Outcomes()
+    topology, outcomes = read_topology(), Outcomes()
+    model = OpenModel(models.one("cifar"))
     readers = [
         *((topology.mask, text) for text in ("0-1,0", "0-7:2", "0x3", "big")),
-        (lambda size: models.input_shapes(network, size), "32"),
+        (lambda size: model.subject(size=size), "32"),
+        (lambda shape: model.subject(read_wishes([shape])), "data=3x32x32"),
+        (lambda number: model.subject(read_wishes(inputs=[number])), "data=0.5"),
         (lambda name: zoo.resolve([name]), "darknet/cifar"),
     ]
     for chance in seeds(300):

@@ -5,7 +5,6 @@ import pytest
 
 from netlap_engine import NetlapWarning, ops
 from netlap_engine.backends.vulkan.plan.constants import ACTIVATIONS
-from netlap_engine.ops.arithmetic import BINARY_FUNCTIONS
 from netlap_engine.weights import Stored
 from tests.engine.graphs import reference_outputs, signed_inputs
 from tests.vulkan.checks import (
@@ -42,7 +41,7 @@ def test_arithmetic_broadcasts_at_any_rank(gpu, monkeypatch, mode):
     g = Drawing()
     image = g.input("image", (1, 10, 3, 5))
     others = [(1, 10, 3, 5), (10, 1, 1), (1, 3, 5), (), (5,), (2, 1, 1, 3, 1)]
-    for kind, shape in zip(BINARY_FUNCTIONS, others, strict=True):
+    for kind, shape in zip(("add", "sub", "mul", "div", "max", "min"), others, strict=True):
         other = g.input(kind, shape)
         g.add(ops.Binary(kind), image, other)
     g.relu(g.add(ops.Binary("sub"), g.constant((3, 1)), image))

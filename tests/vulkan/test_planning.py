@@ -15,7 +15,7 @@ from netlap_engine.backends.vulkan.plan import schedule
 from netlap_engine.backends.vulkan.plan.dispatch import Binding
 from netlap_engine.backends.vulkan.plan.lower import lower, obstacle
 from netlap_engine.backends.vulkan.timestamps import elapsed_ms
-from netlap_engine.internal import simplify
+from netlap_engine.passes import simplify
 from tests.vulkan.checks import Drawing, arena_blocks
 
 BOARD = Limits()

@@ -53,6 +53,7 @@ def feed_for(
     batch: int | None = None,
 ) -> Feed:
     """Wishes for inputs that the model lacks are passed over."""
+    ports = [port for port in ports if not port.optional or port.name in (*wishes.shapes, *wishes.data)]
     known, data = _asked_shapes(ports, kind, wishes, size), _by_port(ports, wishes.data)
     for port, value in data.items():
         if isinstance(value, np.ndarray):

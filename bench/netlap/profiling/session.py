@@ -37,15 +37,12 @@ def profile(
 def _profile(
     planned: Planned, preparation: Preparation, loops: int | None, tuning: Tuning, say: Callable[[str], None]
 ) -> tuple[Check, breakdown.Breakdown | None]:
-    appeals, folder, unjudged = Appeals(preparation), preparation.converted(planned), None
+    appeals, folder = Appeals(preparation), preparation.converted(planned)
     terms = appeals.terms(planned)
-    say("checking the output")
-    try:
-        usual: Expected | None = preparation.expected(planned)
-    except RoundFailed as failure:
-        usual, unjudged = None, why_unchecked(failure)
     while True:
         with _compiled(planned, terms.safer_options, folder, tuning) as (engine, settings):
+            say("checking the output")
+            usual, unjudged = _expected(planned, preparation)
             inputs = engine.arranged(make_inputs(planned.subject.workload))
             check = checking.check(engine.run(inputs), terms.expected or usual, planned.precision)
             engine.after_first_run()
@@ -58,6 +55,14 @@ def _profile(
             return check, None
         for key, value in terms.safer_options.items():
             say(f"note: its fastest settings gave a wrong output, so it runs with {key}={value}")
+
+
+def _expected(planned: Planned, preparation: Preparation) -> tuple[Expected | None, str | None]:
+    """Or why there is none."""
+    try:
+        return preparation.expected(planned), None
+    except RoundFailed as failure:
+        return None, why_unchecked(failure)
 
 
 @contextlib.contextmanager

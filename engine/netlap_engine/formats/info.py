@@ -11,6 +11,7 @@ class Port:
     name: str
     dtype: str  # NumPy's name; "object" for text, and for what is not a tensor
     shape: tuple[int | str | None, ...] | None  # an open axis is its name, or None; None: even the rank
+    optional: bool = False  # an input that is empty unless it is given, such as a cache
 
 
 @dataclass(frozen=True)

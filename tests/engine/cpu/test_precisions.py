@@ -15,7 +15,7 @@ from netlap_engine.backends.cpu import compiler, isa
 from netlap_engine.backends.cpu.kernels.arithmetic import arithmetic_for
 from netlap_engine.backends.cpu.lowering import lower
 from netlap_engine.backends.cpu.machine import Machine
-from netlap_engine.internal import make_input
+from netlap_engine.synthetic import make_input
 from netlap_engine.weights import Unset
 from tests.engine.cpu import emulated, narrow_cases
 from tests.engine.cpu.guarded import check_on_cpu, run_on_cpu

@@ -142,6 +142,86 @@ CASES = [
 ]
 
 
+HEADS_OF_TOKENS, ROTATIONS = (4, 5, 8), (5, 4)
+# What we write for these cannot be read back by ncnn, for want of a writer for one of their operators.
+READ_ONLY = [
+    *(
+        ([MATRIX], f"{kind} 0=5 1={gates * 60 * (1 + (way == 2))} 2={way}")
+        for kind, gates in (("LSTM", 4), ("GRU", 3), ("RNN", 1))
+        for way in range(3)
+    ),
+    ([MATRIX], "LSTM 0=5 1=672 2=2 3=7"),
+    ([MATRIX, (2, 5), (2, 7)], "LSTM 0=5 1=672 2=2 3=7", 3),
+    ([MATRIX, (1, 5)], "GRU 0=5 1=180", 2),
+    ([MATRIX, (2, 5)], "RNN 0=5 1=120 2=2", 2),
+    *(([(7,)], f"Embed 0=6 1=9 2={bias} 3=54") for bias in (0, 1)),
+    *(([IMAGE], f"Interp 0=3 {size}") for size in ("1=2.0 2=3.0", "3=5 4=13", "3=11 4=13 6=1")),
+    ([MATRIX], "Interp 0=3 3=8 4=17"),
+    *(
+        ([shape], f"CumulativeSum 0={axis}")
+        for shape, axis in ((VECTOR, 0), (MATRIX, 0), (IMAGE, -1), (IMAGE, 1))
+    ),
+]
+CASES += [
+    *(
+        ([MATRIX], f"Convolution1D 0=4 1=3 5=1 6=96 {rest}")
+        for rest in ("3=2 4=1 15=2 9=1", "2=2 4=-233", "3=2 4=-234", "4=2 18=0.5")
+    ),
+    ([MATRIX], "ConvolutionDepthWise1D 0=8 1=3 4=1 6=24 7=8"),
+    ([MATRIX], "Deconvolution1D 0=4 1=3 3=2 4=1 15=0 18=1 5=1 6=96"),
+    ([MATRIX], "DeconvolutionDepthWise1D 0=8 1=4 3=2 4=-233 20=24 6=32 7=8"),
+    *(
+        ([MATRIX], f"Pooling1D 0={kind} {rest}")
+        for kind in (0, 1)
+        for rest in ("1=3 2=2 3=1 14=0", "1=4 2=3 5=1", "1=3 2=2 5=2", "1=3 2=2 5=3 6=1", "4=1", "7=1 8=5")
+    ),
+    *(
+        ([IMAGE], f"Pooling 0={kind} 7=1 {size}")
+        for kind in (0, 1)
+        for size in ("8=8 18=6", "8=5 18=4", "8=11 18=-233")
+    ),
+    *(
+        ([IMAGE], f"Pooling 0={kind} {window} 5={mode}")
+        for kind in (0, 1)
+        for mode in (2, 3)
+        for window in ("1=1 2=2", "1=2 2=5", "1=1 11=3 2=5 12=2")
+    ),
+    ([IMAGE], "Convolution 0=4 1=1 11=3 3=5 13=2 4=-233 6=72"),
+    ([VECTOR], "Interp 0=2 1=6.0 2=5.0"),
+    ([VECTOR], "Interp 0=1 3=2 4=3"),
+    *(([MATRIX], f"Interp 0={kind} {size}") for kind in (1, 2) for size in ("2=2.0", "3=8 4=5")),
+    ([IMAGE, (1, 10, 5)], 'Interp 0=2 9="*(1w,2),1h"'),
+    ([IMAGE, (3, 2)], 'Reshape 6="-1,*(1h,1w)"'),
+    ([IMAGE], 'Reshape 6="//(0w,3),+(0h,0h),-1"'),
+    ([IMAGE, (3, 2)], 'Crop 19="1,1w" 20="-(0h,1h),0w" 21="1,2"'),
+    ([IMAGE], "Padding 0=1 1=2 2=0 3=3 6=6"),
+    *(([IMAGE], f"Tile {rest}") for rest in ("0=1 1=3", "-23302=2,2,3", "-23302=3,2,1,2")),
+    ([MATRIX], "Tile -23302=3,2,1,3"),
+    ([(2, 1, 5, 6)], "Tile -23302=4,1,4,1,1"),
+    *(
+        ([shape], f"RMSNorm 0={size} 1=0.00001 2={affine}")
+        for shape, size, affine in ((MATRIX, 12, 1), (IMAGE, 9, 0), (IMAGE, 63, 1))
+    ),
+    *(([HEADS_OF_TOKENS, ROTATIONS, ROTATIONS], f"RotaryEmbed 0={interleaved}") for interleaved in (0, 1)),
+    ([HEADS_OF_TOKENS, (4, 7, 8), (4, 7, 6)], "SDPA"),
+    ([HEADS_OF_TOKENS, (2, 7, 8), (2, 7, 6), (5, 7)], "SDPA 5=1 6=0.3"),
+    ([HEADS_OF_TOKENS, (2, 7, 8), (2, 7, 6), (4, 5, 7)], "SDPA 5=1"),
+    ([MATRIX, (12, 5)], "Einsum -23300=9," + ",".join(map(str, b"ik,kj->ij"))),
+    ([IMAGE, (6, 9, 4)], "Einsum -23300=12," + ",".join(map(str, b"ijl,ilk->ijk"))),
+    *(([IMAGE], f"UnaryOp 0={code}") for code in (2, 3, 9, 10, 11, 14, 18, 19, 20, 21, 22, 23, 24)),
+    *(([IMAGE, (6, 1, 1)], f"BinaryOp 0={code}") for code in range(10, 19)),
+    *(([IMAGE], f"BinaryOp 0={code} 1=1 2=0.7") for code in range(9, 19)),
+    ([MATRIX], "Reduction 0=6 1=0 -23303=1,0 5=1"),
+    ([IMAGE], "LRN 0=1 1=3 2=0.5 3=0.6 4=2.0"),
+    ([VOLUME], "InstanceNorm 0=4"),
+    ([IMAGE], "CELU 0=0.6"),
+    ([IMAGE], "BNLL"),
+    *(([IMAGE], f"Exp {rest}") for rest in ("", "0=2.0 1=0.5 2=1.0")),
+    *(([IMAGE], f"Log {base} 1=0.1 2=3.0") for base in ("", "0=2.0")),
+    *(([IMAGE], "GLU"), ([MATRIX], "GLU 0=-1")),
+]
+
+
 def param_text(shapes, layer, outputs=1):
     kind, _, values = layer.partition(" ")
     inputs, results = [f"in{i}" for i in range(len(shapes))], [f"out{i}" for i in range(outputs)]
@@ -164,7 +244,11 @@ def as_binary(text):
         words += [BUILT_IN.index(entry.type), len(entry.inputs), len(entry.outputs)]
         words += [blobs.setdefault(name, len(blobs)) for name in (*entry.inputs, *entry.outputs)]
         for key, value in entry.values.items():
-            words += [-23300 - key, len(value), *value] if isinstance(value, tuple) else [key, value]
+            if isinstance(value, str):
+                padded = value.encode() + bytes(-len(value) % 4)
+                words += [-23400 - key, len(value), *(word for (word,) in struct.iter_unpack("<i", padded))]
+            else:
+                words += [-23300 - key, len(value), *value] if isinstance(value, tuple) else [key, value]
         words.append(-233)
     return b"".join(map(bits, words))
 

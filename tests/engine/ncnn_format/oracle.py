@@ -52,7 +52,7 @@ def run_stock(param, weights, inputs, outputs=None, packing=True):
     results = {}
     with net.create_extractor() as extractor:
         for name, values in inputs.items():
-            held = np.ascontiguousarray(values, np.float32)
+            held = np.ascontiguousarray(values, np.int32 if values.dtype == np.int32 else np.float32)
             assert extractor.input(name, ncnn.Mat(held).clone()) == 0
         for name in outputs or net.output_names():
             status, blob = extractor.extract(name)
@@ -71,7 +71,7 @@ def buffers(entry):
     """A layer's buffers in ncnn's order, as (role, tagged, count), worked out apart from the reader."""
     value = defaultdict(int, entry.values)
     match entry.type:
-        case "Convolution" | "ConvolutionDepthWise" | "Deconvolution" | "DeconvolutionDepthWise":
+        case kind if kind.startswith(("Convolution", "Deconvolution")):
             return [("weight", True, value[6]), *[("bias", False, value[0])] * value[5]]
         case "InnerProduct":
             return [("weight", True, value[2]), *[("bias", False, value[0])] * value[1]]
@@ -79,6 +79,20 @@ def buffers(entry):
             return [(role, False, value[0]) for role in ("scale", "mean", "variance", "bias")]
         case "LayerNorm" | "InstanceNorm":
             return [("scale", False, value[0]), ("bias", False, value[0])] * entry.values.get(2, 1)
+        case "RMSNorm":
+            return [("scale", False, value[0])] * entry.values.get(2, 1)
+        case "Padding":
+            return [("bias", False, value[6])] * bool(value[6])
+        case "Embed":
+            return [("value", True, value[3]), *[("bias", False, value[0])] * value[2]]
+        case "LSTM" | "GRU" | "RNN":
+            gates, biases = {"LSTM": (4, 4), "GRU": (3, 4), "RNN": (1, 1)}[entry.type]
+            cells = (value[3] or value[0]) * (1 + (value[2] == 2))
+            counts = [value[1], biases * cells, gates * cells * value[0]]
+            return [
+                ("value", True, count)
+                for count in counts + [cells * value[0]] * (value[3] not in (0, value[0]))
+            ]
         case "GroupNorm":
             return [("scale", False, value[1]), ("bias", False, value[1])] * entry.values.get(3, 1)
         case "Scale" if value[0] > 0:

@@ -191,7 +191,7 @@ def test_swapped_files_are_named_as_such(small):
 
 def test_one_error_lists_all_that_is_unsupported():
     text = SMALL.replace("Pooling", "LSTM").replace("InnerProduct", "Mine").replace("6=9", "6=9 19=1")
-    listed = r"parameter 19 of Convolution \(line 4\), LSTM \(line 5\), Mine \(line 6\)$"
+    listed = r"parameter 19 of Convolution \(line 4\), parameter 4 of LSTM \(line 5\), Mine \(line 6\)$"
     with pytest.raises(UnsupportedError, match=listed):
         netlap_engine.load(text.encode())
 

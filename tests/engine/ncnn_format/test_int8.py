@@ -11,8 +11,8 @@ import netlap_engine
 from netlap_engine import ModelError, NetlapWarning, UnsupportedError, calibration, ops
 from netlap_engine.backends.reference import evaluate
 from netlap_engine.formats.ncnn import param as syntax
-from netlap_engine.internal import make_input
 from netlap_engine.passes.grids import known_grids
+from netlap_engine.synthetic import make_input
 from tests.engine.graphs import assert_close, cosine, signed_inputs
 from tests.engine.ncnn_format.cases import as_binary
 from tests.engine.ncnn_format.oracle import (
@@ -186,7 +186,6 @@ def test_an_infinite_weight_scale_is_a_filter_of_zeros():
         (["8=2 31=8"], (1, 1), UnsupportedError, "switches int8 off"),
         (["8=102", "Sigmoid"], (1, 1, 1), UnsupportedError, "'b1', which is requantised"),
         (["8=102", ONE_FILTER], (1, 1, 1), UnsupportedError, "'b1', which is requantised"),
-        (["8=2", "Gemm 18=2"], (1, 1), UnsupportedError, "not supported: int8 Gemm"),
         (["8=2", "ConvolutionDepthWise 0=1 1=1 6=1 8=3"], (1, 1, 0, 1), UnsupportedError, "int8 mode 3"),
     ],
 )

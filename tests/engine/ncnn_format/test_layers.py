@@ -7,7 +7,7 @@ import netlap_engine
 from netlap_engine.formats.ncnn.layers import LAYERS
 from netlap_engine.formats.ncnn.type_indices import BUILT_IN
 from tests.engine.graphs import signed_inputs
-from tests.engine.ncnn_format.cases import CASES, label, param_text
+from tests.engine.ncnn_format.cases import CASES, READ_ONLY, label, param_text
 from tests.engine.ncnn_format.oracle import assert_same_tensors, run_stock, seeded_weights, stock_ncnn
 
 
@@ -20,6 +20,8 @@ def files(folder, case):
 
 def inputs_for(graph, case):
     inputs = signed_inputs(graph)
+    if case[1].startswith("Embed"):
+        return {"in0": np.array([3, 0, 8, 9, -1, 5, 3], np.int32)}
     if case[1].startswith("DetectionOutput"):  # it needs probabilities, and priors that are boxes
         scores = np.exp(inputs["in1"].reshape(-1, 4))
         inputs["in1"] = (scores / scores.sum(1, keepdims=True)).ravel()
@@ -29,7 +31,7 @@ def inputs_for(graph, case):
     return inputs
 
 
-@pytest.mark.parametrize("case", CASES, ids=label)
+@pytest.mark.parametrize("case", CASES + READ_ONLY, ids=label)
 def test_a_layer_computes_what_it_does_in_ncnn_and_so_does_what_we_write_for_it(tmp_path, case):
     param, weights, network = files(tmp_path, case)
     graph = network.graph()
@@ -41,6 +43,10 @@ def test_a_layer_computes_what_it_does_in_ncnn_and_so_does_what_we_write_for_it(
     assert list(got) == list(expected)
     assert_same_tensors(graph, got, expected)
 
+    if case in READ_ONLY:
+        with pytest.raises(netlap_engine.UnsupportedError, match="no standard ncnn layer does"):
+            network.save(tmp_path / "again.param")
+        return
     network.save(tmp_path / "again.param")
     again = run_stock(tmp_path / "again.param", tmp_path / "again.bin", inputs)
     assert again.keys() - inputs.keys() == expected.keys()
@@ -49,7 +55,7 @@ def test_a_layer_computes_what_it_does_in_ncnn_and_so_does_what_we_write_for_it(
 
 @pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", "vulkan"], indirect=True)
-@pytest.mark.parametrize("case", CASES, ids=label)
+@pytest.mark.parametrize("case", CASES + READ_ONLY, ids=label)
 def test_a_layer_computes_the_same_on_every_device(tmp_path, case, device):
     param, weights, network = files(tmp_path, case)
     inputs = inputs_for(network.graph(), case)
@@ -58,7 +64,7 @@ def test_a_layer_computes_the_same_on_every_device(tmp_path, case, device):
 
 
 def test_every_standard_layer_has_a_case():
-    tried = {case[1].split()[0] for case in CASES} | {"Input", "MemoryData"}
+    tried = {case[1].split()[0] for case in CASES + READ_ONLY} | {"Input", "MemoryData"}
     assert tried == LAYERS.keys() & set(BUILT_IN)
 
 

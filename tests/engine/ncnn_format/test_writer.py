@@ -95,7 +95,12 @@ def test_every_activation(tmp_path, kind):
     net = Sketch()
     graph = net.done(net.add(ops.Activation(kind, 0.25, 1.5), net.input("x", (2, 5, 8))))
     x = 3 * signed_inputs(graph)["x"]
-    check(graph, tmp_path, {"x": np.abs(x) if kind in ("log", "sqrt", "power") else x})
+    within = {"asin": x / 16, "acos": x / 16, "atanh": x / 16, "acosh": 1 + np.abs(x), "tan": x / 3}
+    check(
+        graph,
+        tmp_path,
+        {"x": np.abs(x) if kind in ("log", "log1p", "sqrt", "power") else within.get(kind, x)},
+    )
 
 
 FIVE = (1, 2, 3, 4, 5, 3)

@@ -2,44 +2,26 @@
 
 import math
 import struct
-from dataclasses import dataclass, field
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
 
 from netlap_engine.errors import ModelError, UnsupportedError
 from netlap_engine.formats import lowering
+from netlap_engine.formats.ncnn import expression
 from netlap_engine.formats.ncnn.param import Entry
 from netlap_engine.formats.ncnn.weights_file import Cursor
 from netlap_engine.graph import GraphBuilder, format_shape
-from netlap_engine.ops import Grid
+from netlap_engine.ops import Constant, Grid
 from netlap_engine.ops.reduction import LOWEST
-from netlap_engine.weights import Shape
+from netlap_engine.weights import Shape, Weight
 
 AUTOMATIC = -233  # ncnn's word for "work it out", "the rest" or "absent"
 _SMALLEST_FLOAT_BITS = 1 << 23  # below this, an integer's bits would be a denormal float
 
 
 @dataclass(frozen=True)
-class Context:
-    graph: GraphBuilder
-    cursor: Cursor
+class Parameters:
     entry: Entry
-    requantised: dict[str, Grid] = field(default_factory=dict)  # the blobs so far that hold bytes
-
-    @property
-    def x(self) -> str:
-        return self.entry.inputs[0]
-
-    @property
-    def shape(self) -> Shape:
-        return self.graph.shape(self.x)
-
-    def image(self, index: int = 0) -> tuple[int, int, int]:
-        shape = self.graph.shape(self.entry.inputs[index])
-        if len(shape) != 3:
-            raise UnsupportedError(f"it needs channels x height x width, not {format_shape(shape)}")
-        return shape[0], shape[1], shape[2]
-
-    def reshaped(self, x: str, shape: Shape) -> str:
-        return lowering.reshape(self.graph, x, shape)
 
     def integer(self, key: int, default: int = 0) -> int:
         return _whole(key, self.entry.values.get(key, default))
@@ -67,12 +49,6 @@ class Context:
         """ncnn's own tools print some arrays of floats as integer bit patterns."""
         return [_real(key, item, bits=abs(item) >= _SMALLEST_FLOAT_BITS) for item in self._array(key)]
 
-    def axis(self, written: int, rank: int | None = None) -> int:
-        rank = len(self.shape) if rank is None else rank
-        if not -rank <= written < rank:
-            raise ModelError(f"a blob of {rank} dimensions has no axis {written}")
-        return written % rank
-
     def stated_shape(self, absent: int = 0) -> Shape:
         """The channel-first shape in the parameters for w, h, d and c. Inner ones may not be left out."""
         w, h, d, c = (self.integer(key, absent) for key in (0, 1, 11, 2))
@@ -84,6 +60,53 @@ class Context:
         if isinstance(value, str):
             raise ModelError(f"parameter {key} must be a list of numbers")
         return value if isinstance(value, tuple) else (value,)
+
+
+@dataclass(frozen=True)
+class Context(Parameters):
+    graph: GraphBuilder
+    cursor: Cursor
+    requantised: dict[str, Grid]  # the blobs so far that hold bytes
+    token_ids: Container[str]  # the blobs that hold int32
+    past: Mapping[str, int]  # for each cache that was given no shape, how many tokens it holds
+
+    @property
+    def x(self) -> str:
+        return self.entry.inputs[0]
+
+    @property
+    def shape(self) -> Shape:
+        return self.graph.shape(self.x)
+
+    def image(self, index: int = 0) -> tuple[int, int, int]:
+        """A layer whose name ends in 1D takes channels x width, which is an image of one row."""
+        shape = self.graph.shape(self.entry.inputs[index])
+        if len(shape) != 3 - self.is_1d:
+            wanted = "channels x width" if self.is_1d else "channels x height x width"
+            raise UnsupportedError(f"it needs {wanted}, not {format_shape(shape)}")
+        return shape[0], 1 if self.is_1d else shape[1], shape[-1]
+
+    @property
+    def is_1d(self) -> bool:
+        return self.entry.type.endswith("1D")
+
+    def reshaped(self, x: str, shape: Shape) -> str:
+        return lowering.reshape(self.graph, x, shape)
+
+    def constant(self, value: Weight) -> str:
+        return self.graph.add(Constant(value.shape, value.dtype), weights={"value": value})
+
+    def axis(self, written: int, rank: int | None = None) -> int:
+        rank = len(self.shape) if rank is None else rank
+        if not -rank <= written < rank:
+            raise ModelError(f"a blob of {rank} dimensions has no axis {written}")
+        return written % rank
+
+    def evaluated(self, key: int) -> list[int]:
+        """The results of the expression in a parameter, if it has one."""
+        if not isinstance(text := self.entry.values.get(key) or "", str):
+            raise ModelError(f"parameter {key} must be an expression in quotes")
+        return expression.evaluate(text, [self.graph.shape(name) for name in self.entry.inputs])
 
 
 def _whole(key: int, value: object) -> int:

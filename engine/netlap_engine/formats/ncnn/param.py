@@ -4,11 +4,15 @@ import re
 import struct
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 
 from netlap_engine.errors import ModelError, NetlapWarning
-from netlap_engine.formats.files import MAX_TEXT_BYTES, decode_lines
+from netlap_engine.formats.files import MAX_TEXT_BYTES, decode_lines, map_file
 from netlap_engine.formats.ncnn.type_indices import type_name
+from netlap_engine.formats.source import blame
+from netlap_engine.weights import Shape
 
 MAGIC = 7767517
 BINARY_MAGIC = struct.pack("<i", MAGIC)
@@ -38,6 +42,19 @@ class Entry:
     values: Mapping[int, Value]
     where: str = ""  # the file and line, for messages
     untyped: bool = False  # from a binary param, whose numbers are 32 bits that may be a float's
+
+    def blamed(self) -> AbstractContextManager[None]:
+        return blame(f"{self.where}: {self.name[:80]} [{self.type[:60]}]")
+
+
+def sizes_by_letter(shape: Shape) -> dict[str, int]:
+    """A blob's w, h, d and c. One that it lacks is 1."""
+    letters = ("w", "hw", "chw", "cdhw")[len(shape) - 1]
+    return dict.fromkeys("whdc", 1) | dict(zip(letters, shape, strict=True))
+
+
+def read(model: Path | bytes, file: str) -> list[Entry]:
+    return parse(map_file(model)[0][: MAX_TEXT_BYTES + 1] if isinstance(model, Path) else model, file)
 
 
 def parse(data: bytes, file: str) -> list[Entry]:

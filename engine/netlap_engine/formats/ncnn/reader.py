@@ -3,21 +3,18 @@
 import warnings
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 
 from netlap_engine import ops
 from netlap_engine.errors import ModelError, NetlapWarning, UnsupportedError, UsageError
 from netlap_engine.formats import custom
-from netlap_engine.formats.files import MAX_TEXT_BYTES, map_file
-from netlap_engine.formats.ncnn import param
+from netlap_engine.formats.ncnn import blobs, param
 from netlap_engine.formats.ncnn.context import Context
-from netlap_engine.formats.ncnn.layers import layer_type
-from netlap_engine.formats.ncnn.layers.products import INT8, follow_requantised
+from netlap_engine.formats.ncnn.layers import is_quantised, layer_type
+from netlap_engine.formats.ncnn.layers.products import IN_INT8, follow_requantised
 from netlap_engine.formats.ncnn.param import Entry
 from netlap_engine.formats.ncnn.weights_file import Cursor, WeightsFile
-from netlap_engine.formats.source import blame
 from netlap_engine.graph import Graph, GraphBuilder, format_shape
 from netlap_engine.weights import Shape
 
@@ -25,41 +22,43 @@ from netlap_engine.weights import Shape
 class NcnnSource:
     def __init__(self, model: Path | bytes, weights: Path | bytes | None) -> None:
         self._name = str(model) if isinstance(model, Path) else "<param>"
-        text = map_file(model)[0][: MAX_TEXT_BYTES + 1] if isinstance(model, Path) else model
-        self._entries = _with_distinct_names(param.parse(text, self._name))
+        self._entries = _with_distinct_names(param.read(model, self._name))
         _require_support(self._entries, self._name)
-        self._declared: dict[str, Shape] = {}
         for entry in self._entries:
-            with _blame(entry):
+            with entry.blamed():
                 _check_blob_counts(entry)
-                if entry.type == "Input":
-                    self._declared[entry.outputs[0]] = _declared_shape(entry)
-        if not self._declared:
-            raise ModelError(f"{self._name}: it has no Input layer")
+        self._declared = blobs.declared_shapes(self._entries, self._name)
+        self._caches = blobs.caches(self._entries)
+        _warn_of_widening(self._entries)
         self._file = None if weights is None else WeightsFile.open(weights)
         self.inputs = tuple(self._declared)
         self.metadata = {"format": "ncnn", "weights": "synthetic" if weights is None else "file"}
         # Built now if it can be, so that loading reports every fault.
-        self._as_written = self._build_as_written() if all(self._declared.values()) else None
+        self._as_written = None if self._unsized(self._declared) else self._build_as_written()
 
     def build(self, input_shapes: Mapping[str, Shape]) -> Graph:
-        shapes = {**self._declared, **input_shapes}
-        for name, shape in shapes.items():
-            if name not in input_shapes and not shape:
-                raise UsageError(
-                    f"{self._name} does not state the shape of its input {name!r}; "
-                    "give it with --size, or input_shapes in Python"
-                )
+        for shape in input_shapes.values():
             if not 1 <= len(shape) <= param.MAX_RANK or min(shape) < 1:
                 raise UsageError(f"an ncnn input has one to four positive sizes, not {format_shape(shape)}")
+        shapes = {**self._declared, **input_shapes}
+        if unsized := self._unsized(shapes):
+            named = f"input{'s' * (len(unsized) > 1)} {', '.join(map(repr, unsized))}"
+            flags = " ".join(f"--shape {name}=..." for name in unsized)
+            flags = f"--size or {flags}" if len(self.inputs) == 1 else flags
+            raise UsageError(
+                f"{self._name} does not state the shape of its {named}; "
+                f"give it with {flags}, or input_shapes in Python"
+            )
         return self._as_written if self._as_written and shapes == self._declared else self._build(shapes)
 
+    def _unsized(self, shapes: Mapping[str, Shape]) -> list[str]:
+        return [name for name, shape in shapes.items() if not shape and name not in self._caches]
+
     def _build_as_written(self) -> Graph:
-        """Early converters wrote an Input as c, h, w. ncnn never looks at it, so such files still work."""
         try:
             return self._build(self._declared)
         except ModelError:
-            if not all(len(shape) == 3 and shape[2] <= 4 < shape[0] for shape in self._declared.values()):
+            if not blobs.may_be_reversed(self._declared):
                 raise
         self._declared = {name: shape[::-1] for name, shape in self._declared.items()}
         graph = self._build(self._declared)
@@ -69,20 +68,29 @@ class NcnnSource:
 
     def _build(self, shapes: Mapping[str, Shape]) -> Graph:
         graph, cursor, requantised = GraphBuilder(), Cursor(self._file), dict[str, ops.Grid]()
+        ids, past = blobs.token_ids(self._entries), dict[str, int]()
         detections = (e for e in self._entries if "Detection" in e.type and not custom.is_registered(e.type))
         boxes = {name for entry in detections for name in entry.outputs}
         for entry in self._entries:
-            with _blame(entry):
+            with entry.blamed():
                 if boxes.intersection(entry.inputs):  # kernels need a shape that is known beforehand
                     raise UnsupportedError("it reads a detection layer's boxes, whose number varies")
-                if entry.type == "Input":
-                    graph.input(entry.outputs[0], shapes[entry.outputs[0]])
-                else:
-                    _translate(Context(graph, cursor, entry, requantised))
+                if entry.type != "Input":
+                    _translate(Context(entry, graph, cursor, requantised, ids, past))
+                    continue
+                for name in filter(shapes.__getitem__, entry.outputs):
+                    graph.input(name, shapes[name], "int32" if name in ids else "float32")
+                past |= self._unsized_caches(entry, shapes)
         cursor.check_finished(Path(self._name).name)
-        read = {name for entry in self._entries for name in entry.inputs}
-        outputs = [name for entry in self._entries for name in entry.outputs if name not in read]
+        if not (outputs := blobs.unread(self._entries)):
+            raise ModelError(f"{self._name}: a layer reads each of its blobs, so it has no output")
         return graph.finish(outputs, self.metadata)
+
+    def _unsized_caches(self, entry: Entry, shapes: Mapping[str, Shape]) -> dict[str, int]:
+        """They hold as many tokens as another cache of their Input layer does, or else none."""
+        caches = [name for name in entry.outputs if name in self._caches]
+        tokens = next((param.sizes_by_letter(shapes[name])["h"] for name in caches if shapes[name]), 0)
+        return {name: tokens for name in caches if not shapes[name]}
 
 
 def _with_distinct_names(entries: list[Entry]) -> list[Entry]:
@@ -97,27 +105,25 @@ def _with_distinct_names(entries: list[Entry]) -> list[Entry]:
 def _translate(layer: Context) -> None:
     graph, entry, kind = layer.graph, layer.entry, layer_type(layer.entry.type)
     for name in entry.inputs:
-        graph.shape(name)  # raises unless an earlier layer makes it
-    follow_requantised(layer, is_int8=kind.int8_id == INT8 and bool(entry.values.get(INT8)))
+        if name not in layer.past:
+            graph.shape(name)  # raises unless an earlier layer makes it
+    follow_requantised(layer, is_int8=entry.type in IN_INT8 and is_quantised(entry))
     graph.begin_layer(entry.name, entry.type, entry.outputs)
     results = kind.translate(layer)
     for name, result in zip(entry.outputs, [results] if isinstance(results, str) else results, strict=True):
-        if result in entry.inputs:
+        if result != graph.newest or result in (*entry.inputs, *entry.outputs):
             graph.add(ops.Identity(), result, name=name)
         else:
             graph.rename_last(name)
 
 
-def _declared_shape(entry: Entry) -> Shape:
-    """An Input's shape, from its parameters or else its shape hint; () if it has neither whole."""
-    layer = Context(GraphBuilder(), Cursor(None), entry)
-    shape = layer.stated_shape()
-    if shape and min(shape) > 0:
-        return shape
-    rank, *sizes = layer.integers(param.SHAPE_HINTS) or [0]
-    if len(sizes) == 4 and rank < 4:
-        del sizes[2]  # the depth
-    return tuple(sizes[:rank][::-1]) if 0 < rank <= len(sizes) and min(sizes[:rank]) > 0 else ()
+def _warn_of_widening(entries: list[Entry]) -> None:
+    if widened := [entry for entry in entries if is_quantised(entry) and entry.type not in IN_INT8]:
+        kinds = ", ".join(sorted({entry.type for entry in widened}))
+        message = (
+            f"{widened[0].where}: we widen the quantised weights of {kinds} layers, and compute in float"
+        )
+        warnings.warn(message, NetlapWarning, stacklevel=1)
 
 
 def _require_support(entries: list[Entry], file: str) -> None:
@@ -131,8 +137,7 @@ def _require_support(entries: list[Entry], file: str) -> None:
             continue
         for key, value in entry.values.items():
             if value and key not in kind.ids and key not in (param.SHAPE_HINTS, param.FEATURE_MASK):
-                feature = "int8" if key == kind.int8_id else f"parameter {key} of"
-                missing.setdefault(f"{feature} {entry.type}", entry)
+                missing.setdefault(f"parameter {key} of {entry.type}", entry)
     if missing:
         listed = ", ".join(f"{what} ({_place(entry)})" for what, entry in missing.items())
         raise UnsupportedError(f"{file}: not supported: {listed}")
@@ -149,7 +154,3 @@ def _check_blob_counts(entry: Entry) -> None:
         raise ModelError(f"it cannot have {len(entry.inputs)} inputs")
     if len(entry.outputs) not in kind.outputs:
         raise ModelError(f"it cannot have {len(entry.outputs)} outputs")
-
-
-def _blame(entry: Entry) -> AbstractContextManager[None]:
-    return blame(f"{entry.where}: {entry.name[:80]} [{entry.type[:60]}]")

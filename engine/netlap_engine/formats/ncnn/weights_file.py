@@ -16,10 +16,12 @@ from numpy.typing import NDArray
 
 from netlap_engine.errors import ModelError, UnsupportedError
 from netlap_engine.formats.files import map_file
+from netlap_engine.mapped import require_unchanged
 from netlap_engine.rounding import round_up
-from netlap_engine.weights import Array, Shape, Stored, Unset, Weight
+from netlap_engine.weights import Array, Exact, Shape, Stored, Unset, Weight
 
 FLOAT32_TAG, FLOAT16_TAG, INT8_TAG = 0, 0x01306B47, 0x000D4B38
+_BFLOAT16_TAG = 0x01348B83
 _FLOAT_TYPES = {FLOAT32_TAG: "<f4", 0x0002C056: "<f4", FLOAT16_TAG: "<f2"}
 
 
@@ -48,7 +50,19 @@ class Indexed(Weight):
         self._indices = indices
 
     def rows(self, start: int, stop: int) -> Array:
+        require_unchanged(self._indices)
         return self._table[self._indices[start:stop]]
+
+
+class BFloat16(Weight):
+    """The upper halves of float32 values."""
+
+    def __init__(self, halves: Exact) -> None:
+        super().__init__(halves.shape, halves.key)
+        self._halves = halves
+
+    def rows(self, start: int, stop: int) -> Array:
+        return np.left_shift(self._halves.rows(start, stop), 16, dtype=np.uint32).view(np.float32)
 
 
 class Int8(Stored):
@@ -68,6 +82,13 @@ class Cursor:
         key = (self._file.key, self._position, shape, "raw")
         return Stored(self._read(self._file, "<f4", shape), key)
 
+    def integers(self, shape: Shape, dtype: str) -> Exact | None:
+        """A raw buffer of another type than float32."""
+        if self._file is None:
+            return None
+        key = (self._file.key, self._position, shape, dtype)
+        return Exact(self._read(self._file, dtype, shape), key)
+
     def tagged(self, shape: Shape, *, has_scales: bool = False) -> Weight:
         if self._file is None:
             return Unset(shape)
@@ -75,6 +96,8 @@ class Cursor:
         tag = int(self._read(self._file, "<u4", (1,))[0])
         if tag in _FLOAT_TYPES:
             return Stored(self._read(self._file, _FLOAT_TYPES[tag], shape), key)
+        if tag == _BFLOAT16_TAG:
+            return BFloat16(Exact(self._read(self._file, "<u2", shape), key))
         if tag == INT8_TAG and has_scales:
             return Int8(self._read(self._file, "i1", shape), key)
         if tag == INT8_TAG:

@@ -174,7 +174,7 @@ def _members(settings: Any) -> list[str]:
 def _named_axes(workload: Workload) -> dict[str, int]:
     lengths = defaultdict(set)
     for port in workload.declared.inputs:
-        for axis, length in zip(port.shape or (), workload.input_shapes[port.name], strict=False):
+        for axis, length in zip(port.shape or (), workload.input_shapes.get(port.name, ()), strict=False):
             lengths[axis].add(length)
     return {axis: found.pop() for axis, found in lengths.items() if isinstance(axis, str) and len(found) == 1}
 

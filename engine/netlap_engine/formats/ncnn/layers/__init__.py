@@ -10,16 +10,20 @@ from netlap_engine import ops
 from netlap_engine.formats import custom
 from netlap_engine.formats.ncnn.context import Context
 from netlap_engine.formats.ncnn.layers import (
+    attention,
+    convolution,
     darknet,
     detection,
     elementwise,
+    interp,
     matrix,
     movement,
+    pooling,
     reduction,
-    spatial,
+    sequences,
 )
 from netlap_engine.formats.ncnn.layers.elementwise import activation
-from netlap_engine.formats.ncnn.param import IDS
+from netlap_engine.formats.ncnn.param import IDS, Entry
 from netlap_engine.ops.reduction import LOWEST
 
 _ONE, _SEVERAL = range(1, 2), range(1, 1 << 16)
@@ -36,23 +40,40 @@ class LayerType:
 
 _FILTER = (0, 1, 2, 3, 4, 5, 6, 9, 10, 11, 12, 13, 14, 15, 16, 18)
 _DECONVOLUTION = (*_FILTER, 19, 20, 21)
+_FILTER_1D = (0, 1, 2, 3, 4, 5, 6, 9, 10, 15, 18)
 _SHAPE = (0, 1, 2, 11)
 
 LAYERS = {
-    "Input": LayerType(lambda layer: layer.entry.outputs[0], _SHAPE, range(1)),  # the reader declares it
+    "Input": LayerType(lambda layer: iter(layer.entry.outputs), _SHAPE, range(1), _SEVERAL),  # see the reader
     "MemoryData": LayerType(movement.memory_data, (*_SHAPE, 21), range(1)),
-    "Convolution": LayerType(spatial.convolution, (*_FILTER, 8), int8_id=8),
-    "ConvolutionDepthWise": LayerType(spatial.convolution, (*_FILTER, 7, 8), int8_id=8),
-    "Deconvolution": LayerType(spatial.deconvolution, _DECONVOLUTION),
-    "DeconvolutionDepthWise": LayerType(spatial.deconvolution, (*_DECONVOLUTION, 7)),
-    "Pooling": LayerType(spatial.pooling, (*range(9), *range(11, 16), 18)),
-    "Interp": LayerType(spatial.interp, range(7), range(1, 3)),
+    "Convolution": LayerType(convolution.convolution, (*_FILTER, 8), int8_id=8),
+    "ConvolutionDepthWise": LayerType(convolution.convolution, (*_FILTER, 7, 8), int8_id=8),
+    "Convolution1D": LayerType(convolution.convolution, _FILTER_1D),
+    "ConvolutionDepthWise1D": LayerType(convolution.convolution, (*_FILTER_1D, 7)),
+    "Deconvolution": LayerType(convolution.deconvolution, _DECONVOLUTION),
+    "DeconvolutionDepthWise": LayerType(convolution.deconvolution, (*_DECONVOLUTION, 7)),
+    "Deconvolution1D": LayerType(convolution.deconvolution, (*_FILTER_1D, 20)),
+    "DeconvolutionDepthWise1D": LayerType(convolution.deconvolution, (*_FILTER_1D, 7, 20)),
+    "Pooling": LayerType(pooling.pooling, (*range(9), *range(11, 16), 18)),
+    "Pooling1D": LayerType(pooling.pooling, (*range(9), 14)),
+    "Interp": LayerType(interp.interp, (*range(7), 9), _SEVERAL),
     "InnerProduct": LayerType(matrix.inner_product, (0, 1, 2, 8, 9, 10), int8_id=8),
-    # 12 and 20 to 22 choose ncnn's memory layout and tile sizes.
-    "Gemm": LayerType(matrix.gemm, (*range(13), 14, 20, 21, 22), range(4), int8_id=18),
+    # 12, 13 and 20 to 22 choose ncnn's memory layout, output type and tile sizes.
+    "Gemm": LayerType(matrix.gemm, (*range(15), 18, 20, 21, 22), range(4), int8_id=18),
     "MatMul": LayerType(matrix.mat_mul, (0,), range(2, 3)),
-    "MultiHeadAttention": LayerType(matrix.multi_head_attention, range(7), range(1, 5), int8_id=18),
-    "LayerNorm": LayerType(matrix.layer_norm, range(3)),
+    "Einsum": LayerType(matrix.einsum_, (0,), _SEVERAL),
+    "MultiHeadAttention": LayerType(attention.multi_head_attention, (*range(7), 18), range(1, 5), int8_id=18),
+    "SDPA": LayerType(attention.scaled_dot_product, (5, 6, 7, 18), range(3, 7), range(1, 4), int8_id=18),
+    "RotaryEmbed": LayerType(attention.rotary_embed, (0,), range(3, 4)),
+    "Embed": LayerType(sequences.embed, (*range(4), 18), int8_id=18),
+    "LSTM": LayerType(sequences.recurrent, (*range(4), 8), range(1, 4), range(1, 4), int8_id=8),
+    **{
+        name: LayerType(sequences.recurrent, (0, 1, 2, 8), range(1, 3), range(1, 3), 8)
+        for name in ("GRU", "RNN")
+    },
+    "LayerNorm": LayerType(reduction.layer_norm, range(3)),
+    "RMSNorm": LayerType(reduction.rms_norm, range(3)),
+    "CumulativeSum": LayerType(reduction.cumulative_sum, (0,)),
     "BatchNorm": LayerType(elementwise.batch_norm, (0, 1)),
     "Scale": LayerType(elementwise.scale, (0, 1), range(1, 3)),
     "Bias": LayerType(elementwise.bias, (0,)),
@@ -67,6 +88,11 @@ LAYERS = {
     "HardSwish": LayerType(activation("hard_swish", 0.2, 0.5), (0, 1)),
     "SELU": LayerType(activation("elu", 1.67326324, 1.050700987), (0, 1)),
     "ELU": LayerType(elementwise.elu, (0,)),
+    "CELU": LayerType(elementwise.celu, (0,)),
+    "BNLL": LayerType(activation("softplus")),
+    "Exp": LayerType(elementwise.exp, range(3)),
+    "Log": LayerType(elementwise.log, range(3)),
+    "GLU": LayerType(elementwise.gated, (0,)),
     "GELU": LayerType(elementwise.gelu, (0,)),
     "ReLU": LayerType(elementwise.relu, (0,)),
     "PReLU": LayerType(elementwise.prelu, (0,)),
@@ -76,15 +102,17 @@ LAYERS = {
     "BinaryOp": LayerType(elementwise.binary_op, range(3), range(1, 3)),
     "Eltwise": LayerType(elementwise.eltwise, (0, 1), _SEVERAL),
     "Split": LayerType(movement.split, outputs=_SEVERAL),
-    "Noop": LayerType(movement.noop, (), _SEVERAL, _SEVERAL),
+    "Noop": LayerType(movement.noop, (), _SEVERAL, range(_SEVERAL.stop)),
     "DeepCopy": LayerType(movement.split),
     "Concat": LayerType(movement.concat, (0,), _SEVERAL),
     "Slice": LayerType(movement.slice_, range(3), outputs=_SEVERAL),
-    "Crop": LayerType(movement.crop, (*range(12), 13, 14, 15), range(1, 3)),
-    "Padding": LayerType(movement.padding, (*range(6), 7, 8)),
+    "Crop": LayerType(movement.crop, (*range(12), 13, 14, 15, 19, 20, 21), _SEVERAL),
+    "Padding": LayerType(movement.padding, range(9)),
     "Flip": LayerType(movement.flip, (0,)),
+    "Tile": LayerType(movement.tile, range(3)),
+    "YoloV5Focus": LayerType(movement.focus),
     "Flatten": LayerType(movement.flatten),
-    "Reshape": LayerType(movement.reshape, _SHAPE),
+    "Reshape": LayerType(movement.reshape, (*_SHAPE, 6), _SEVERAL),
     "Squeeze": LayerType(movement.squeeze, (*_SHAPE, 3)),
     "ExpandDims": LayerType(movement.expand_dims, (3,)),
     "Permute": LayerType(movement.permute, (0,)),
@@ -107,6 +135,13 @@ def layer_type(name: str) -> LayerType:
     if custom.is_registered(name):
         return LayerType(_custom, IDS, range(_SEVERAL.stop), _SEVERAL)
     return LAYERS[name]
+
+
+def is_quantised(entry: Entry) -> bool:
+    key = (
+        LAYERS[entry.type].int8_id if entry.type in LAYERS and not custom.is_registered(entry.type) else None
+    )
+    return key is not None and bool(entry.values.get(key))
 
 
 def _custom(layer: Context) -> Iterator[str]:

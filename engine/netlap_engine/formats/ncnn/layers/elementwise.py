@@ -1,5 +1,6 @@
 """Activations and arithmetic."""
 
+import math
 from collections.abc import Callable
 
 from netlap_engine import ops
@@ -9,8 +10,26 @@ from netlap_engine.formats.ncnn.context import AUTOMATIC, Context
 from netlap_engine.ops import Activation
 from netlap_engine.ops.reduction import LOWEST
 
-BINARY_OPERATIONS = ("add", "sub", "mul", "div", "max", "min", "pow")
-_OPERATIONS = (*BINARY_OPERATIONS, "rsub", "rdiv")  # the last two take their operands in reverse
+OPERATIONS = (  # one that begins with r- takes its operands in reverse
+    *(
+        "add",
+        "sub",
+        "mul",
+        "div",
+        "max",
+        "min",
+        "pow",
+        "r-sub",
+        "r-div",
+        "r-pow",
+        "atan2",
+        "r-atan2",
+        "fmod",
+        "r-fmod",
+        "logaddexp",
+    ),
+    *("floor_divide", "r-floor_divide", "remainder", "r-remainder"),
+)
 _SMALLEST_DIVISOR = 1e-37  # whose inverse is still a float32
 UNARY_OPERATIONS = {
     0: Activation("abs"),
@@ -21,8 +40,14 @@ UNARY_OPERATIONS = {
     7: Activation("exp"),
     8: Activation("log"),
     15: Activation("power", -1.0),
+    2: Activation("floor"),
+    3: Activation("ceil"),
     16: Activation("tanh"),
+    **dict(enumerate(map(Activation, ("sin", "cos", "tan", "asin", "acos", "atan")), 9)),
+    **dict(enumerate(map(Activation, ("round", "trunc", "sign", "expm1", "sinh", "asinh", "cosh")), 18)),
+    **dict(enumerate(map(Activation, ("acosh", "atanh", "log1p")), 25)),
 }
+_LOG10 = 17
 # The kinds that a layer can apply to its own result, by parameter 9, and how many arguments each has.
 FUSED_ACTIVATIONS = {
     1: ("relu", 0),
@@ -92,28 +117,42 @@ def power(layer: Context) -> str:
 
 
 def unary_op(layer: Context) -> str:
+    if layer.integer(0) == _LOG10:
+        return lowering.scaled(layer.graph, layer.graph.add(Activation("log"), layer.x), 1 / math.log(10))
     return layer.graph.add(UNARY_OPERATIONS[layer.choice(0, "operation", tuple(UNARY_OPERATIONS))], layer.x)
 
 
 def binary_op(layer: Context) -> str:
-    kind = _OPERATIONS[layer.choice(0, "operation", range(len(_OPERATIONS)))]
+    kind = OPERATIONS[layer.choice(0, "operation", range(len(OPERATIONS)))]
     with_scalar = bool(layer.integer(1))
     if len(layer.entry.inputs) != (1 if with_scalar else 2):
         raise ModelError("it needs two inputs, or one and a scalar")
-    if with_scalar:
-        return _with_scalar(layer, kind, layer.number(2))
-    if kind == "pow":
-        raise UnsupportedError("a blob as an exponent is not supported")
-    a, b = layer.entry.inputs
-    if kind not in BINARY_OPERATIONS:
-        kind, a, b = kind.removeprefix("r"), b, a
-    return layer.graph.add(ops.Binary(kind), _raised(layer, a, b), _raised(layer, b, a))
+    if not with_scalar:
+        a, b = layer.entry.inputs
+        a, b = _raised(layer, a, b), _raised(layer, b, a)
+    elif function := _with_scalar(kind, layer.number(2)):
+        return layer.graph.add(function, layer.x)
+    else:
+        a, b = layer.x, lowering.constant(layer.graph, [layer.number(2)])
+    return _combined(layer, kind[2:], b, a) if kind.startswith("r-") else _combined(layer, kind, a, b)
 
 
-def _with_scalar(layer: Context, kind: str, value: float) -> str:
-    graph, x = layer.graph, layer.x
-    if kind == "rdiv":
-        return lowering.scaled(graph, graph.add(Activation("power", -1.0), x), value)
+def _combined(layer: Context, kind: str, a: str, b: str) -> str:
+    graph = layer.graph
+    if kind == "floor_divide":
+        return graph.add(Activation("floor"), lowering.combine(graph, "div", a, b))
+    if kind == "remainder":  # to the nearest multiple, as C's
+        times = graph.add(Activation("round"), lowering.combine(graph, "div", a, b))
+        return lowering.combine(graph, "sub", a, lowering.combine(graph, "mul", times, b))
+    if kind == "logaddexp":
+        high, low = (lowering.combine(graph, end, a, b) for end in ("max", "min"))
+        return lowering.combine(
+            graph, "add", graph.add(Activation("softplus"), lowering.combine(graph, "sub", low, high)), high
+        )
+    return lowering.combine(graph, kind, a, b)
+
+
+def _with_scalar(kind: str, value: float) -> Activation | None:
     if kind == "div":
         if abs(value) < _SMALLEST_DIVISOR:
             raise ModelError("it divides by zero")
@@ -121,13 +160,44 @@ def _with_scalar(layer: Context, kind: str, value: float) -> str:
     functions = {
         "add": Activation("affine", 1.0, value),
         "sub": Activation("affine", 1.0, -value),
-        "rsub": Activation("affine", -1.0, value),
+        "r-sub": Activation("affine", -1.0, value),
         "mul": Activation("affine", value),
         "max": Activation("clip", value, -LOWEST),
         "min": Activation("clip", LOWEST, value),
         "pow": Activation("power", value),
     }
-    return graph.add(functions[kind], x)
+    return functions.get(kind)
+
+
+def exp(layer: Context) -> str:
+    x = lowering.scaled(layer.graph, layer.x, layer.number(1, 1), layer.number(2))
+    return layer.graph.add(Activation("exp"), lowering.scaled(layer.graph, x, _log_of_base(layer)))
+
+
+def log(layer: Context) -> str:
+    x = lowering.scaled(layer.graph, layer.x, layer.number(1, 1), layer.number(2))
+    return lowering.scaled(layer.graph, layer.graph.add(Activation("log"), x), 1 / _log_of_base(layer))
+
+
+def _log_of_base(layer: Context) -> float:
+    if (base := layer.number(0, -1)) != -1 and (base <= 0 or base == 1):
+        raise ModelError(f"its base is {base:g}")
+    return 1.0 if base == -1 else math.log(base)
+
+
+def celu(layer: Context) -> str:
+    if (alpha := layer.number(0, 1)) < _SMALLEST_DIVISOR:
+        raise UnsupportedError(f"its alpha is {alpha:g}; it must be positive")
+    return layer.graph.add(Activation("elu", 1.0, alpha), lowering.scaled(layer.graph, layer.x, 1 / alpha))
+
+
+def gated(layer: Context) -> str:
+    axis = layer.axis(layer.integer(0))
+    half = layer.shape[axis] // 2
+    value, gate = (
+        lowering.cut(layer.graph, layer.x, axis, range(start, start + half)) for start in (0, half)
+    )
+    return lowering.combine(layer.graph, "mul", value, layer.graph.add(Activation("sigmoid"), gate))
 
 
 def _raised(layer: Context, x: str, other: str) -> str:

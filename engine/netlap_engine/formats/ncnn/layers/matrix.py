@@ -1,4 +1,4 @@
-"""Matrix products, attention and layer normalisation."""
+"""Matrix products."""
 
 import math
 
@@ -7,8 +7,10 @@ import numpy as np
 from netlap_engine import ops
 from netlap_engine.errors import ModelError, UnsupportedError
 from netlap_engine.formats import lowering
+from netlap_engine.formats.einsum import einsum
 from netlap_engine.formats.ncnn.context import Context
 from netlap_engine.formats.ncnn.layers.products import INT8, add_product
+from netlap_engine.formats.ncnn.layers.widening import Matrices
 from netlap_engine.graph import format_shape
 from netlap_engine.weights import Shape, Weight
 
@@ -39,30 +41,26 @@ def mat_mul(layer: Context) -> str:
 def gemm(layer: Context) -> str:
     """alpha * (A B + beta * C). Each operand is a constant or the next input, and C may be absent."""
     graph, inputs = layer.graph, list(layer.entry.inputs)
+    constant_a, constant_b, constant_c = _constants(layer)
 
-    def matrix(constant_key: int, transposed_key: int, *size_keys: int) -> str:
-        transposed = bool(layer.integer(transposed_key))
-        if layer.integer(constant_key):
-            shape = tuple(layer.positive(key, "a size") for key in size_keys)[:: -1 if transposed else 1]
-            x = graph.add(ops.Constant(shape), weights={"value": layer.cursor.tagged(shape)})
-        elif inputs:
-            x = _as_matrix(layer, inputs.pop(0))
-        else:
+    def matrix(constant: Weight | None, transposed_key: int) -> str:
+        if constant is None and not inputs:
             raise ModelError("it has too few inputs")
-        return lowering.swap_last_two(graph, x) if transposed else x
+        x = layer.constant(constant) if constant else _as_matrix(layer, inputs.pop(0))
+        return lowering.swap_last_two(graph, x) if layer.integer(transposed_key) else x
 
-    a = matrix(4, 2, 7, 9)
-    beta = layer.number(1, 1)
-    if layer.integer(5):
-        weights = {"weight": _filters(layer)}
-        row_of_c = bool(layer.integer(6)) and layer.integer(10) == 4 and beta == 1
-        if row_of_c:
-            weights["bias"] = layer.cursor.tagged((layer.integer(8),))
-        result = graph.add(ops.Linear(layer.integer(8)), a, weights=weights)
+    a, beta = matrix(constant_a, 2), layer.number(1, 1)
+    is_bias = constant_b is not None and constant_c is not None and len(constant_c.shape) == 1 and beta == 1
+    if constant_b is None:
+        result = graph.add(ops.MatMul(), a, matrix(None, 3))
     else:
-        row_of_c = False
-        result = graph.add(ops.MatMul(), a, matrix(5, 3, 9, 8))
-    if not row_of_c and (c := _addend(layer, inputs, graph.shape(result))):
+        if not layer.integer(3):
+            constant_b = lowering.derived(constant_b, constant_b.shape[::-1], "transposed", np.transpose)
+        weights = {"weight": constant_b, **({"bias": constant_c} if is_bias and constant_c else {})}
+        result = graph.add(ops.Linear(layer.integer(8)), a, weights=weights)
+    if not is_bias and (
+        c := layer.constant(constant_c) if constant_c else _addend(layer, inputs, graph.shape(result))
+    ):
         result = graph.add(ops.Binary("add"), result, lowering.scaled(graph, c, beta))
     result = lowering.scaled(graph, result, layer.number(0, 1))
     if layer.integer(14):
@@ -78,21 +76,25 @@ def _as_matrix(layer: Context, x: str) -> str:
     return layer.reshaped(x, (shape[0], shape[-1]))
 
 
-def _filters(layer: Context) -> Weight:
-    """Gemm's constant B with a row for each output."""
-    shape = (layer.positive(8, "N"), layer.positive(9, "K"))
-    if layer.integer(3):
-        return layer.cursor.tagged(shape)
-    return lowering.derived(layer.cursor.tagged(shape[::-1]), shape, "transposed", np.transpose)
+def _constants(layer: Context) -> tuple[Weight | None, Weight | None, Weight | None]:
+    """Gemm's A, B and C, as the file has them. The scales of the first two follow all three."""
+    matrices, found, scales = Matrices.of(layer, 18, may_be_packed=True), {}, []
+    for name, key, transposed_key, size_keys in (("A", 4, 2, (7, 9)), ("B", 5, 3, (9, 8))):
+        if layer.integer(key):
+            step = -1 if layer.integer(transposed_key) else 1
+            found[name] = matrices.read(tuple(layer.positive(each, "a size") for each in size_keys)[::step])
+            scales.append((layer.integer(7), 1)[::step] if name == "A" else (1, 1))
+    c = None
+    if layer.integer(6) and (kind := layer.choice(10, "broadcast of C", range(-1, 5))) >= 0:
+        keys = ((), (7,), (7,), (7, 8), (8,))[kind]
+        shape = tuple(layer.positive(key, "a size") for key in keys)
+        c = layer.cursor.tagged(shape if kind == 4 else (*shape, 1, 1)[:2])
+    found = dict(zip(found, matrices.widened(list(found.values()), scales), strict=True))
+    return found.get("A"), found.get("B"), c
 
 
 def _addend(layer: Context, inputs: list[str], product: Shape) -> str | None:
     rows, columns = product
-    if layer.integer(6):
-        if (kind := layer.choice(10, "broadcast of C", range(-1, 5))) < 0:
-            return None
-        shape = ((1, 1), (rows, 1), (rows, 1), product, (1, columns))[kind]
-        return layer.graph.add(ops.Constant(shape), weights={"value": layer.cursor.tagged(shape)})
     if not inputs:
         return None
     shape = layer.graph.shape(inputs[0])
@@ -101,48 +103,10 @@ def _addend(layer: Context, inputs: list[str], product: Shape) -> str | None:
     return layer.reshaped(inputs[0], (rows, 1)) if shape == (rows,) and rows != columns else inputs[0]
 
 
-def layer_norm(layer: Context) -> str:
-    shape = layer.shape
-    size = layer.integer(0) or math.prod(shape[-2:] if len(shape) > 2 else shape[-1:])
-    if size not in (math.prod(shape[axis:]) for axis in range(len(shape))):
-        raise ModelError(f"the inner axes of {format_shape(shape)} do not hold {size} values")
-    weights: dict[str, Weight]
-    if layer.integer(2, 1):
-        weights = {role: layer.cursor.raw((size,)) for role in ("scale", "bias")}
-    else:
-        weights = {"scale": lowering.filled(size, 1.0)}
-    x = layer.x if size == shape[-1] else layer.reshaped(layer.x, (math.prod(shape) // size, size))
-    return layer.reshaped(layer.graph.add(ops.LayerNorm(layer.number(1, 0.001)), x, weights=weights), shape)
-
-
-def multi_head_attention(layer: Context) -> str:
-    """The inputs are queries, keys and values, the last given standing for the rest; then maybe a mask."""
-    graph, inputs = layer.graph, list(layer.entry.inputs)
-    width, heads = layer.positive(0, "the width"), layer.positive(1, "the head count", 1)
-    mask = inputs.pop() if layer.integer(5) and len(inputs) > 1 else None
-    if width % heads:
-        raise ModelError(f"{heads} heads do not divide the width {width}")
-    if len(inputs) > 3 or any(len(graph.shape(x)) != 2 for x in inputs):
-        raise ModelError("it needs up to three inputs with a row for each token")
-    query, key, value = (*inputs, inputs[-1], inputs[-1])[:3]
-    query_width = layer.positive(2, "the weight count") // width
-
-    def project(x: str, outputs: int, size: int) -> str:
-        if size != graph.shape(x)[1]:
-            raise ModelError(f"its weights suit a width of {size}, not {graph.shape(x)[1]}")
-        weights = {"weight": layer.cursor.tagged((outputs, size)), "bias": layer.cursor.raw((outputs,))}
-        return graph.add(ops.Linear(outputs), x, weights=weights)
-
-    def by_head(x: str, order: tuple[int, ...]) -> str:
-        return graph.add(ops.Transpose(order), layer.reshaped(x, (graph.shape(x)[0], heads, width // heads)))
-
-    factor = layer.number(6, 1 / math.sqrt(width // heads))
-    queries = by_head(lowering.scaled(graph, project(query, width, query_width), factor), (1, 0, 2))
-    keys = by_head(project(key, width, layer.integer(3, width)), (1, 2, 0))
-    values = by_head(project(value, width, layer.integer(4, width)), (1, 0, 2))
-    scores = graph.add(ops.MatMul(), queries, keys)
-    if mask:
-        scores = graph.add(ops.Binary("add"), scores, mask)
-    mixed = graph.add(ops.MatMul(), graph.add(ops.Softmax(2), scores), values)
-    mixed = layer.reshaped(graph.add(ops.Transpose((1, 0, 2)), mixed), (graph.shape(query)[0], width))
-    return project(mixed, query_width, width)
+def einsum_(layer: Context) -> str:
+    """Its equation is text, or a list of character codes. A scalar result is a vector of one."""
+    written = layer.entry.values.get(0, "")
+    codes = layer.integers(0) if not isinstance(written, str) else list(written.encode())
+    equation = "".join(chr(code) if 0 < code < 128 else "?" for code in codes)
+    result = einsum(layer.graph, equation, *layer.entry.inputs)
+    return layer.reshaped(result, layer.graph.shape(result) or (1,))

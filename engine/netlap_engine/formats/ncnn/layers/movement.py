@@ -4,12 +4,15 @@ import itertools
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from netlap_engine import ops
 from netlap_engine.errors import ModelError, UnsupportedError
 from netlap_engine.formats import lowering
 from netlap_engine.formats.ncnn.context import AUTOMATIC, Context
 from netlap_engine.formats.ncnn.param import MAX_RANK
 from netlap_engine.graph import format_shape
+from netlap_engine.weights import Weight
 
 
 def permutations(rank: int) -> list[tuple[int, ...]]:
@@ -21,6 +24,9 @@ def memory_data(layer: Context) -> str:
     shape = layer.stated_shape() or (1,)
     if min(shape) < 1:
         raise ModelError(f"its shape is {format_shape(shape)}")
+    if layer.entry.outputs[0] in layer.token_ids:
+        ids = layer.cursor.integers(shape, "<i4") or lowering.as_weight(np.zeros(shape, np.int32))
+        return layer.constant(ids)
     take = layer.cursor.raw if layer.choice(21, "load type", (0, 1), 1) else layer.cursor.tagged
     return layer.graph.add(ops.Constant(shape), weights={"value": take((math.prod(shape),))})
 
@@ -43,7 +49,9 @@ def flatten(layer: Context) -> str:
 
 
 def reshape(layer: Context) -> str:
-    stated, old = layer.stated_shape(AUTOMATIC), layer.shape
+    stated, old = tuple(layer.evaluated(6)[::-1]) or layer.stated_shape(AUTOMATIC), layer.shape
+    if len(stated) > MAX_RANK:
+        raise ModelError(f"a blob cannot have {len(stated)} dimensions")
     # A 0 copies the input's w, h, d or c, which is 1 if the input has no such axis.
     channels, depth = (old[0] if len(old) > 2 else 1), (old[1] if len(old) > 3 else 1)
     copied = (*((channels, depth) if len(stated) == 4 else (channels,)), *(1, *old)[-2:])
@@ -106,13 +114,17 @@ def slice_(layer: Context) -> Iterator[str]:
 
 def crop(layer: Context) -> str:
     shape = layer.shape
-    kept = _listed_ranges(layer) if layer.integers(9) else _offset_ranges(layer)
+    computed = [layer.evaluated(key) for key in (19, 20, 21)]
+    starts, ends, axes = computed if computed[0] else map(layer.integers, (9, 10, 11))
+    kept = (
+        _listed_ranges(layer, starts, ends, axes or list(range(len(starts))))
+        if starts
+        else _offset_ranges(layer)
+    )
     return layer.x if kept == list(map(range, shape)) else layer.graph.add(ops.Slice(tuple(kept)), layer.x)
 
 
-def _listed_ranges(layer: Context) -> list[range]:
-    starts, ends = layer.integers(9), layer.integers(10)
-    axes = layer.integers(11) or list(range(len(starts)))
+def _listed_ranges(layer: Context, starts: list[int], ends: list[int], axes: list[int]) -> list[range]:
     if not len(starts) == len(ends) == len(axes):
         raise ModelError("its starts, ends and axes differ in length")
     kept = list(map(range, layer.shape))
@@ -145,12 +157,47 @@ def padding(layer: Context) -> str:
     rank = len(layer.shape)
     pads = ((0, 0), (front, behind), (top, bottom), (left, right))[-rank:]
     kind = layer.choice(4, "padding type", range(3))
+    if layer.integer(6):
+        return _padded_by_channel(
+            layer, pads, layer.cursor.raw((layer.positive(6, "the value count"),)), kind
+        )
     if kind == 0:
         return layer.graph.add(ops.Pad(pads, layer.number(5)), layer.x)
     x = layer.x
     for axis, (before, after) in enumerate(pads):
         x = lowering.pad_from_inside(layer.graph, x, axis, before, after, "edge" if kind == 1 else "reflect")
     return x
+
+
+def _padded_by_channel(layer: Context, pads: tuple[tuple[int, int], ...], values: Weight, kind: int) -> str:
+    graph, rank = layer.graph, len(layer.shape)
+    if kind or rank < 3 or any(pads[0]) or values.size != layer.shape[0]:
+        raise UnsupportedError("a value for each channel goes only with constant padding within the channels")
+    zeros = lowering.broadcast(graph, lowering.constant(graph, [0.0]), layer.shape)
+    border = graph.add(ops.Affine(), graph.add(ops.Pad(pads, 1.0), zeros), weights={"scale": values})
+    return lowering.combine(graph, "add", graph.add(ops.Pad(pads), layer.x), border)
+
+
+def tile(layer: Context) -> str:
+    """By a count for each axis, the last for the width, or else along one axis."""
+    if not (repeats := layer.integers(2)):
+        axis = layer.axis(layer.integer(0))
+        repeats = [layer.integer(1, 1) if each == axis else 1 for each in range(len(layer.shape))]
+    rank = max(len(repeats), len(layer.shape))
+    if rank > MAX_RANK:
+        raise ModelError(f"a blob cannot have {rank} dimensions")
+    x = layer.reshaped(layer.x, (*[1] * rank, *layer.shape)[-rank:])
+    return lowering.tile(layer.graph, x, [*[1] * rank, *repeats][-rank:])
+
+
+def focus(layer: Context) -> str:
+    """YOLOv5's first layer: the four pixels of each block in turn, down and then across."""
+    channels, height, width = layer.image()
+    x = layer.graph.add(ops.Slice((range(channels), range(height // 2 * 2), range(width // 2 * 2))), layer.x)
+    x = layer.reshaped(x, (channels, height // 2, 2, width // 2, 2))
+    return layer.reshaped(
+        layer.graph.add(ops.Transpose((4, 2, 0, 1, 3)), x), (4 * channels, height // 2, width // 2)
+    )
 
 
 def flip(layer: Context) -> str:

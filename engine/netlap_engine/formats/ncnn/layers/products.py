@@ -16,7 +16,8 @@ from netlap_engine.graph import Op
 from netlap_engine.ops.quantize import UnsetGrid
 from netlap_engine.weights import Array, Quantized, Stored, Unset, Weight
 
-INT8 = 8  # the parameter
+IN_INT8 = ("Convolution", "ConvolutionDepthWise", "InnerProduct")
+INT8 = 8  # their parameter
 SCALE_FOR_EACH_GROUP, ONE_SCALE, REQUANTISES = 1, 2, 100  # its values, the last as an addend
 _MASK_WITHOUT_INT8 = 8
 

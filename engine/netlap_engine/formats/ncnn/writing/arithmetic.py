@@ -8,8 +8,8 @@ from netlap_engine import ops
 from netlap_engine.errors import UnsupportedError
 from netlap_engine.formats.lowering import filled
 from netlap_engine.formats.ncnn.layers.elementwise import (
-    BINARY_OPERATIONS,
     FUSED_ACTIVATIONS,
+    OPERATIONS,
     PLAIN_ACTIVATIONS,
     UNARY_OPERATIONS,
 )
@@ -29,6 +29,7 @@ _WITH_TWO_ARGUMENTS = {
     "elu": "SELU",
 }
 _FUSED = {kind: (code, count) for code, (kind, count) in FUSED_ACTIVATIONS.items()}
+_REDUCTIONS = {"sum": 0, "mean": 3, "max": 4, "min": 5, "prod": 6}
 _FLOOR = 2  # UnaryOp's
 
 
@@ -44,7 +45,9 @@ def fused_values(node: Node) -> dict[int, Value]:
 
 
 def _combine(draft: Draft, kind: str, a: Blob, b: Blob | float) -> Blob:
-    code = BINARY_OPERATIONS.index(kind)
+    if kind not in OPERATIONS:
+        raise UnsupportedError(f"ncnn has no {kind} operation")
+    code = OPERATIONS.index(kind)
     if isinstance(b, Blob):
         rank = max(len(a.shape), len(b.shape))
         shape = np.broadcast_shapes(*(x.shape + (1,) * (rank - len(x.shape)) for x in (a, b)))
@@ -105,7 +108,7 @@ def activation(draft: Draft, node: Node, op: Activation) -> Blob:
 
 def binary(draft: Draft, node: Node, op: ops.Binary) -> Blob:
     a, b = node.inputs
-    if draft.constant(a) and op.kind not in ("sub", "div"):
+    if draft.constant(a) and op.kind in ("add", "mul", "max", "min"):
         a, b = b, a
     if (value := draft.constant(b)) and value.size == 1:
         return _combine(draft, op.kind, draft.held(a), value.load().item())
@@ -120,6 +123,12 @@ def binary(draft: Draft, node: Node, op: ops.Binary) -> Blob:
         per_channel = name in draft.blobs and draft.blobs[name].shape == view[:1] == other[:1]
         operands.append(draft.held(name, None if per_channel else view))
     return _combine(draft, op.kind, *operands)
+
+
+def broadcast(draft: Draft, node: Node, op: ops.Broadcast) -> Blob:
+    view, whole = _broadcast_views(draft, op.shape, node.inputs[0], node.name)
+    repeats = tuple(new // old for old, new in zip(view, whole, strict=True))
+    return draft.add("Tile", [draft.held(node.inputs[0], view)], whole, {2: repeats})
 
 
 def _broadcast_views(draft: Draft, result: Shape, *tensors: str) -> list[Shape]:
@@ -158,12 +167,12 @@ def softmax(draft: Draft, node: Node, op: ops.Softmax) -> Blob:
 def reduce(draft: Draft, node: Node, op: ops.Reduce) -> Blob:
     shape, x = draft.graph.shape(node.inputs[0]), draft.held(node.inputs[0])
     rank = len(shape)
-    if rank >= 3 and sorted(op.axes) == [rank - 2, rank - 1] and op.kind != "sum":
+    if rank >= 3 and sorted(op.axes) == [rank - 2, rank - 1] and op.kind in ("max", "mean"):
         x = draft.reshaped(x, (math.prod(shape[:-2]), *shape[-2:]))
         return draft.add("Pooling", [x], x.shape[:1], {0: int(op.kind == "mean"), 4: 1})
     for reduced in (axis for axis in op.axes if shape[axis] > 1):
         view, axis = draft.around(shape, reduced)
-        values: dict[int, Value] = {0: {"sum": 0, "mean": 3, "max": 4}[op.kind], 1: 0, 3: (axis,), 4: 1, 5: 1}
+        values: dict[int, Value] = {0: _REDUCTIONS[op.kind], 1: 0, 3: (axis,), 4: 1, 5: 1}
         x = draft.add("Reduction", [draft.reshaped(x, view)], (*view[:axis], 1, *view[axis + 1 :]), values)
         shape = (*shape[:reduced], 1, *shape[reduced + 1 :])
     return x

@@ -6,7 +6,7 @@ import numpy as np
 
 from netlap_engine import ops
 from netlap_engine.errors import UnsupportedError
-from netlap_engine.formats.ncnn.layers.spatial import MAX_SCALE, InterpSettings, resampling
+from netlap_engine.formats.ncnn.layers.interp import MAX_SCALE, InterpSettings, resampling
 from netlap_engine.formats.ncnn.param import Value
 from netlap_engine.formats.ncnn.writing import int8
 from netlap_engine.formats.ncnn.writing.arithmetic import activate, dense, fused_values

@@ -26,6 +26,7 @@ _WRITERS: Mapping[type[Op], Callable[[Draft, Node, Any], Blob]] = {
     ops.Activation: arithmetic.activation,
     ops.Affine: arithmetic.affine,
     ops.Binary: arithmetic.binary,
+    ops.Broadcast: arithmetic.broadcast,
     ops.Concat: movement.concat,
     ops.Conv: images.conv,
     ops.Dense: arithmetic.dense,
@@ -69,6 +70,11 @@ def _draft(graph: Graph) -> Draft:
     if missing := {node.op.type: node for node in nodes if type(node.op) not in _WRITERS}:
         listed = ", ".join(f"{kind} (reading {', '.join(node.inputs)})" for kind, node in missing.items())
         raise UnsupportedError(f"no standard ncnn layer does {listed}")
+    for name in (*graph.inputs, *(name for node in nodes for name in (*node.inputs, node.name))):
+        if graph.dtype(name) != "float32":
+            raise UnsupportedError(
+                f"ncnn's blobs hold floats, but {name} holds {graph.dtype(name)}; save as ONNX"
+            )
     draft = Draft(graph)
     for name in graph.inputs:
         draft.current, shape = name, draft.natural(graph.shape(name))
