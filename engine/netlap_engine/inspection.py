@@ -52,6 +52,15 @@ def _makers(graph: Graph, passed_over: tuple[type, ...]) -> dict[str, Node]:
     return found
 
 
+def real_valued(graph: Graph, name: str) -> str:
+    """For a tensor of eight-bit codes, the one that holds the numbers they stand for. Else itself."""
+    nodes = {node.name: node for node in graph.nodes}
+    node = nodes.get(name) if graph.dtype(name) in ("int8", "uint8") else None
+    while node is not None and isinstance(node.op, ops.Cast | ops.Activation | ops.Identity | ops.Reshape):
+        node = nodes.get(node.inputs[0])
+    return node.name if node is not None and isinstance(node.op, ops.Quantize) else name
+
+
 def detection_inputs(graph: Graph) -> dict[str, tuple[str, ...]]:
     """By its result's name, what each layer that decodes boxes reads."""
     return {node.name: node.inputs for node in graph.nodes if node.op.type.endswith("Detection")}

@@ -178,7 +178,6 @@ def test_a_cfg_reads_the_same_however_it_was_saved(load, tmp_path, rewrite):
     ("layers", "error", "message"),
     [
         ("[dropout]\n[lstm]\n", UnsupportedError, r":6: layer_1 \[lstm\]: recurrent"),
-        ("[local]\n", UnsupportedError, r":5: layer_0 \[local\]: locally connected"),
         (LINEAR + "xnor=1\n", UnsupportedError, r":8: layer_0 \[convolutional\]: xnor=1"),
         ("[maxpol]\n", ModelError, r":5: .*did you mean 'maxpool'"),
         (LINEAR + "stride=0\n", ModelError, r":8: .*stride is 0"),
@@ -192,7 +191,6 @@ def test_a_cfg_reads_the_same_however_it_was_saved(load, tmp_path, rewrite):
         ("[dropout]\n[upsample]\n[shortcut]\nfrom=0,0\n", ModelError, r":7: .*AlexeyAB's fork cannot add"),
         ("[yolo]\nclasses=80\n", ModelError, r":5: .*need 85 channels, but the layer before gives 4"),
         ("[yolo]\nnum=1\nclasses=0\n", ModelError, r":7: .*classes is 0"),
-        ("[yolo]\nnum=1\nmask=1\n", ModelError, r":7: .*mask=1 names an anchor beyond"),
         ("[maxpool]\npadding=-3\n", ModelError, r":6: .*padding is -3"),
         ("[softmax]\ntemperature=1e99\n", ModelError, r":6: .*temperature is too large"),
         ("[dropout]\n[shortcut]\nfrom=0\nweights_type=per_chanel\n", ModelError, r":8: .*'per_channel'"),

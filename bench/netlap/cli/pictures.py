@@ -42,6 +42,7 @@ def classify(
     from netlap.text import user_path
     from netlap.vision import pictures, preparation, tasks
     from netlap.vision.labels import read_labels
+    from netlap_engine.internal import inspection
 
     opened = options.open(model)
     graph = opened.graph
@@ -49,7 +50,9 @@ def classify(
     how = preparing.preprocessing(graph, "classify")
     prepared = preparation.prepare(pictures.read(picture), tasks.picture_input(graph), how)
     _announce(opened, how)
-    runner = opened.network.compile(device, precision=precision, **opened.fixed, outputs=graph.outputs[:1])
+    runner = opened.network.compile(
+        device, precision=precision, **opened.fixed, outputs=[inspection.real_valued(graph, graph.outputs[0])]
+    )
     (scores,) = _run_once(runner, prepared.tensor).values()
     rows = [(kind, f"{share:.4f}", names[kind]) for kind, share in tasks.best_classes(scores, top)]
     print_table(("class", "probability", "label"), rows, right=("class", "probability"))
@@ -115,9 +118,9 @@ def _announce(opened: Opened, how: Preprocessing) -> None:
 
 
 def _run_once(runner: Runner, tensor: Array) -> dict[str, Array]:
-    from netlap.vision.tasks import require_finite
+    from netlap.vision.tasks import as_type, require_finite
 
     with runner:
-        outputs = runner.run(tensor)
+        outputs = runner.run(as_type(tensor, *runner.input_types.values()))
     require_finite(outputs)
     return outputs

@@ -8,7 +8,7 @@ from netlap.text import read_text
 from netlap_engine import NetlapWarning, UsageError
 
 _MAX_BYTES = 16 << 20
-_COMMENT = re.compile(r"(^|\s)#.*")
+_COMMENT = re.compile(r"(^|\s)#(?![0-9]).*")  # but "size #2" is a name
 
 
 def read_labels(path: Path | None, classes: int) -> list[str]:

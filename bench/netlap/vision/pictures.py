@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageDraw, ImageOps, UnidentifiedImageError
 
 from netlap.out_files import replace_file, require_replaceable
-from netlap_engine import UsageError
+from netlap.vision.fonts import font_for
+from netlap_engine import NetlapWarning, UsageError
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")  # none of these starts another program
 _GOLDEN_RATIO = 0.618  # as a step of hue, it keeps any run of classes far apart
@@ -74,10 +75,17 @@ def check_destination(path: Path, source: Path) -> str:
 def write_with_boxes(picture: Image.Image, boxes: Sequence[Box], path: Path, kind: str) -> None:
     picture = picture.copy()
     pen, unit = ImageDraw.Draw(picture), max(1, round(max(picture.size) / 400))
-    font = ImageFont.load_default(max(11, 7 * unit))
+    fonts = {label: font_for(label, max(11, 7 * unit)) for label in dict.fromkeys(box.label for box in boxes)}
+    if lacking := [label for label, font in fonts.items() if font is None]:
+        message = (
+            f"no installed font has the letters of {lacking[0]!r}, so such boxes show their class's number"
+        )
+        warnings.warn(f"{message}; Noto's fonts cover most scripts", NetlapWarning, stacklevel=1)
     for box in reversed(boxes):  # the best on top
         red, green, blue = colorsys.hsv_to_rgb(box.kind * _GOLDEN_RATIO % 1, 0.65, 255)
         colour, text = (int(red), int(green), int(blue)), f"{box.label} {box.score:.2f}"
+        if (font := fonts[box.label]) is None:
+            font, text = font_for("", max(11, 7 * unit)), f"class {box.kind} {box.score:.2f}"
         pen.rectangle(box.corners, outline=colour, width=unit)
         _, _, width, height = (extent + 2 * unit for extent in pen.textbbox((0, 0), text, font))
         left, top = max(min(box.corners[0], picture.width - width), 0), max(box.corners[1] - height, 0)

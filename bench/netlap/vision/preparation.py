@@ -40,7 +40,7 @@ def usual(
     metadata: Mapping[str, object], task: str, decoder: str | None = None, dtype: str = "float32"
 ) -> Preprocessing:
     """What the program that such a model comes from does, as far as the file tells."""
-    if metadata["format"] == "darknet":
+    if "letterbox" in metadata:  # from Darknet
         otherwise = "crop" if task == "classify" else "stretch"
         return Preprocessing("letterbox" if metadata["letterbox"] else otherwise, sampling="corners")
     if metadata["format"] == "tflite":  # from -1 to 1, or a byte's whole range

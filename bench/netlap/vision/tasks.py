@@ -35,6 +35,12 @@ def class_count(graph: Graph) -> int:
     return math.prod(shape)
 
 
+def as_type(pixels: Array, dtype: str) -> Array:
+    if np.dtype(dtype).kind not in "iu":
+        return pixels
+    return np.rint(pixels).clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+
+
 def require_finite(tensors: Mapping[str, Array]) -> None:
     for name, values in tensors.items():
         if not np.isfinite(values).all():

@@ -1,9 +1,10 @@
 """Model files to graphs and back."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from netlap_engine.errors import UsageError, nearest
-from netlap_engine.formats import files, new_files
+from netlap_engine.formats import files, heads_note, new_files
 from netlap_engine.formats.info import ModelInfo, Port
 from netlap_engine.formats.new_files import refuse_existing, require_folder
 from netlap_engine.formats.source import Source
@@ -48,4 +49,6 @@ def check_destination(path: Path, precision: str = "fp32") -> list[Path]:
 
 def save_model(graph: Graph, path: Path, precision: str) -> None:
     check_destination(path, precision)
+    if (note := heads_note.note_of(graph)) is not None:
+        graph = replace(graph, metadata={**graph.metadata, heads_note.KEY: note})
     format_of(path).write(graph, path, precision)

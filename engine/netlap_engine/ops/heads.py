@@ -23,16 +23,27 @@ class YoloHead(Op):
     scale_xy: float = 1.0
     new_coords: bool = False  # the input is already squashed, and a size is 4 t^2 anchors
     distance_power: float | None = None  # suppression subtracts this power of the centres' distance
+    gaussian: bool = False  # each of the box's four numbers is followed by its uncertainty
+    parents: tuple[int, ...] = ()  # of a tree of classes, whose inputs are already shares of their parents
+    undecodable: str | None = None  # why no boxes can be found in it
 
     @property
     def fields(self) -> int:
-        return self.classes + 5
+        return self.classes + (9 if self.gaussian else 5)
 
     def parts(self) -> list[tuple[range, list[Activation | Softmax]]]:
         """Runs of one anchor's fields, and what is applied to each as an (anchor, field, H, W) tensor."""
         squash: list[Activation | Softmax] = [] if self.new_coords else [Activation("sigmoid")]
         stretch = [Activation("affine", self.scale_xy, (1 - self.scale_xy) / 2)] if self.scale_xy != 1 else []
+        if self.gaussian:
+            steps = [[*squash, *stretch], squash] * 2 + [[], squash, []]
+            return [
+                *((range(i, i + 1), each) for i, each in enumerate(steps)),
+                (range(7, self.fields), squash),
+            ]
         box = [(range(2), [*squash, *stretch]), (range(2, 4), [])]
+        if self.parents:
+            return [*box, (range(4, 5), squash), (range(5, self.fields), [])]
         if self.class_softmax:
             return [*box, (range(4, 5), squash), (range(5, self.fields), [Softmax(1)])]
         return [*box, (range(4, self.fields), squash)]

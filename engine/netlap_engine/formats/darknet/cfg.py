@@ -91,7 +91,13 @@ class Section:
 
     def at_least(self, least: int, key: str, default: int) -> int:
         if (value := self.integer(key, default)) < least:
-            raise OptionError(key, f"{key} is {value}; it must be {least} or more")
+            written = self.text(key, str(value))
+            cause = (
+                f"is {value}"
+                if _INTEGER.fullmatch(written)
+                else f"is written {written[:40]}, which Darknet reads as {value}"
+            )
+            raise OptionError(key, f"{key} {cause}; it must be {least} or more")
         return value
 
     def number(self, key: str, default: float) -> float:

@@ -9,7 +9,7 @@ PJREDDIE = "pjreddie"
 ALEXEYAB = "AlexeyAB"
 FORKS = (PJREDDIE, ALEXEYAB)
 
-ALEXEYAB_LAYERS = {"scale_channels", "sam", "reorg3d", "local_avgpool", "empty"}
+ALEXEYAB_LAYERS = {"scale_channels", "sam", "reorg3d", "local_avgpool", "empty", "Gaussian_yolo"}
 ALEXEYAB_ACTIVATIONS = {
     "revleaky",
     "swish",
@@ -35,10 +35,7 @@ OWN_OPTIONS: dict[str, dict[str, tuple[str, ...]]] = {
 
 REFUSED_LAYERS = {
     **dict.fromkeys(("rnn", "gru", "lstm", "crnn", "conv_lstm", "history"), "recurrent layers are"),
-    "local": "locally connected layers are",
-    **dict.fromkeys(
-        ("deconvolutional", "deconv", "Gaussian_yolo", "l2norm", "iseg", "contrastive"), "this layer is"
-    ),
+    **dict.fromkeys(("deconvolutional", "deconv", "l2norm", "iseg", "contrastive"), "this layer is"),
     **dict.fromkeys(("implicit", "implicit_add", "implicit_mul"), "this layer is"),
 }
 # Options that change what a layer computes, unless they are 0.
@@ -50,8 +47,8 @@ REFUSED_OPTIONS = {
     "maxpool": ("maxpool_depth", "antialiasing"),
     "reorg": ("reverse", "flatten", "extra"),
     "reorg3d": ("reverse",),
-    "softmax": ("tree", "spatial"),
-    "region": ("tree", "background"),
+    "softmax": ("spatial",),
+    "region": ("background",),
 }
 
 

@@ -1,10 +1,13 @@
 """The detection sections: [yolo], [region] and [detection]."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 from netlap_engine import ops
 from netlap_engine.errors import UnsupportedError
 from netlap_engine.formats import lowering
+from netlap_engine.formats.darknet import tree
 from netlap_engine.formats.darknet.cfg import OptionError
 from netlap_engine.formats.darknet.context import Context
 
@@ -31,34 +34,63 @@ def _require_four_coordinates(layer: Context, default: int) -> None:
 
 
 def yolo(layer: Context) -> str:
+    """Also [Gaussian_yolo]. A slip in what only box decoding reads costs the boxes, and not the timing."""
     section = layer.section
-    anchors = _anchors(layer)
-    mask = section.integers("mask") or list(range(len(anchors)))
-    if not all(0 <= index < len(anchors) for index in mask):
-        raise OptionError(
-            "mask", f"mask={section.text('mask', '')} names an anchor beyond num={len(anchors)}"
-        )
-    distance_powers = {"greedynms": 0.6, "diounms": section.number("beta_nms", 0.6)}
+    mask = section.integers("mask") or range(min(section.positive("num", 1), MAX_ANCHORS + 1))
     head = ops.YoloHead(
         section.positive("classes", 20),
-        tuple(anchors[index] for index in mask),
+        ((1.0, 1.0),) * len(mask),
         scale_xy=section.number("scale_x_y", 1.0),
         new_coords=bool(section.integer("new_coords", 0)),
-        distance_power=distance_powers.get(section.text("nms_kind", "default")),
+        gaussian=section.kind != "yolo",
     )
+    try:
+        head = _with_decoding(layer, head, mask)
+    except OptionError as error:
+        section.warn(error.key, f"{error}, so the network can be timed but its boxes not decoded")
+        head = replace(head, undecodable=f"{section.where(error.key)}: {error}")
     return layer.graph.add(head, layer.previous)
+
+
+def _with_decoding(layer: Context, head: ops.YoloHead, mask: Sequence[int]) -> ops.YoloHead:
+    section, anchors = layer.section, _anchors(layer)
+    if not all(0 <= index < len(anchors) for index in mask):
+        raise OptionError(
+            "mask", f"mask={section.text('mask', '')[:80]} names an anchor beyond num={len(anchors)}"
+        )
+    if head.gaussian and section.text("yolo_point", "center") != "center":
+        raise OptionError("yolo_point", "only yolo_point=center is supported")
+    powers = {"greedynms": 0.6, "diounms": section.number("beta_nms", 0.6)}
+    power = powers.get(section.text("nms_kind", "default"))
+    return replace(head, anchors=tuple(anchors[index] for index in mask), distance_power=power)
 
 
 def region(layer: Context) -> str:
     """In pjreddie's layout under either fork, so that all heads decode alike."""
     _require_four_coordinates(layer, 4)
-    head = ops.YoloHead(
-        layer.section.positive("classes", 20),
-        tuple(_anchors(layer)),
-        anchors_in_cells=True,
-        class_softmax=bool(layer.section.integer("softmax", 0)),
+    classes = layer.section.positive("classes", 20)
+    parents = tree.read_parents(layer.section, classes)
+    class_softmax = bool(layer.section.integer("softmax", 0)) and not parents
+    head = ops.YoloHead(classes, tuple(_anchors(layer)), True, class_softmax, parents=parents)
+    return layer.graph.add(head, _with_tree_softmax(layer, head) if parents else layer.previous)
+
+
+def _with_tree_softmax(layer: Context, head: ops.YoloHead) -> str:
+    graph, shape, anchors = layer.graph, layer.graph.shape(layer.previous), len(head.anchors)
+    head.infer([shape], {})
+    x = graph.add(
+        ops.Transpose((1, 0, 2)),
+        graph.add(ops.Reshape((anchors, head.fields, shape[1] * shape[2])), layer.previous),
     )
-    return layer.graph.add(head, layer.previous)
+    x = graph.add(ops.Reshape((head.fields, anchors * shape[1] * shape[2])), x)
+    shares = tree.softmax_among_siblings(
+        graph, lowering.cut(graph, x, 0, range(5, head.fields)), head.parents
+    )
+    x = graph.add(ops.Concat(0), lowering.cut(graph, x, 0, range(5)), shares)
+    x = graph.add(
+        ops.Transpose((1, 0, 2)), graph.add(ops.Reshape((head.fields, anchors, shape[1] * shape[2])), x)
+    )
+    return graph.add(ops.Reshape(shape), x)
 
 
 def detection(layer: Context) -> str:

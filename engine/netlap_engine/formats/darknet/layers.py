@@ -7,11 +7,12 @@ from collections.abc import Callable
 from netlap_engine import ops
 from netlap_engine.errors import ModelError
 from netlap_engine.formats import lowering, padding
-from netlap_engine.formats.darknet import heads
+from netlap_engine.formats.darknet import heads, tree
 from netlap_engine.formats.darknet.activations import activate
 from netlap_engine.formats.darknet.cfg import OptionError, Section
 from netlap_engine.formats.darknet.context import Context
 from netlap_engine.formats.darknet.forks import ALEXEYAB, PJREDDIE
+from netlap_engine.formats.darknet.local import local
 from netlap_engine.formats.darknet.shortcut import shortcut
 from netlap_engine.graph import Op, format_shape
 from netlap_engine.ops.checks import image, require_groups
@@ -184,6 +185,9 @@ def softmax(layer: Context) -> str:
     if abs(temperature) < 1e-30:
         raise OptionError("temperature", "temperature is 0")
     x = lowering.scaled(graph, x, 1 / temperature)
+    if parents := tree.read_parents(layer.section, size):
+        x = tree.softmax_among_siblings(graph, graph.add(ops.Reshape((size, 1)), x), parents)
+        return graph.add(ops.Reshape((size, 1, 1)), x)
     if groups == 1 and graph.shape(x) == (size, 1, 1):
         return graph.add(ops.Softmax(0), x)
     x = graph.add(ops.Softmax(1), graph.add(ops.Reshape((groups, size // groups)), x))
@@ -231,12 +235,14 @@ def _gate(layer: Context) -> str:
 
 HEADS: dict[str, Callable[[Context], str]] = {
     "yolo": heads.yolo,
+    "Gaussian_yolo": heads.yolo,
     "region": heads.region,
     "detection": heads.detection,
 }
 LAYERS: dict[str, Callable[[Context], str]] = {
     "convolutional": convolutional,
     "connected": connected,
+    "local": local,
     "batchnorm": batchnorm,
     "maxpool": functools.partial(_pool, "max"),
     "local_avgpool": functools.partial(_pool, "mean"),

@@ -12,7 +12,7 @@ from netlap_engine.formats.ncnn.reader import NcnnSource
 
 
 def describe(path: Path) -> ModelInfo:
-    entries = param.read(path, str(path))
+    entries = param.parse(param.contents(path), str(path))
     shapes, ids = blobs.declared_shapes(entries, str(path)), blobs.token_ids(entries)
     caches = blobs.caches(entries)
     if blobs.may_be_reversed(shapes):

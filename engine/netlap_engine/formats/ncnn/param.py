@@ -53,8 +53,16 @@ def sizes_by_letter(shape: Shape) -> dict[str, int]:
     return dict.fromkeys("whdc", 1) | dict(zip(letters, shape, strict=True))
 
 
-def read(model: Path | bytes, file: str) -> list[Entry]:
-    return parse(map_file(model)[0][: MAX_TEXT_BYTES + 1] if isinstance(model, Path) else model, file)
+def contents(model: Path | bytes) -> bytes:
+    return map_file(model)[0][: MAX_TEXT_BYTES + 1] if isinstance(model, Path) else model
+
+
+def remark(data: bytes, file: str, key: str) -> str | None:
+    """What follows `# key` on a line of its own."""
+    lines = [] if data.startswith(BINARY_MAGIC) else decode_lines(data, file)
+    return next(
+        (line.split(maxsplit=2)[-1] for line in lines if line.split(maxsplit=2)[:2] == ["#", key]), None
+    )
 
 
 def parse(data: bytes, file: str) -> list[Entry]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from netlap_engine import ops
 from netlap_engine.errors import ModelError, NetlapWarning, UnsupportedError, UsageError
-from netlap_engine.formats import custom
+from netlap_engine.formats import custom, heads_note
 from netlap_engine.formats.ncnn import blobs, param
 from netlap_engine.formats.ncnn.context import Context
 from netlap_engine.formats.ncnn.layers import is_quantised, layer_type
@@ -22,7 +22,8 @@ from netlap_engine.weights import Shape
 class NcnnSource:
     def __init__(self, model: Path | bytes, weights: Path | bytes | None) -> None:
         self._name = str(model) if isinstance(model, Path) else "<param>"
-        self._entries = _with_distinct_names(param.read(model, self._name))
+        data = param.contents(model)
+        self._entries = _with_distinct_names(param.parse(data, self._name))
         _require_support(self._entries, self._name)
         for entry in self._entries:
             with entry.blamed():
@@ -32,7 +33,11 @@ class NcnnSource:
         _warn_of_widening(self._entries)
         self._file = None if weights is None else WeightsFile.open(weights)
         self.inputs = tuple(self._declared)
-        self.metadata = {"format": "ncnn", "weights": "synthetic" if weights is None else "file"}
+        self.metadata: dict[str, object] = {
+            "format": "ncnn",
+            "weights": "synthetic" if weights is None else "file",
+        }
+        self.metadata |= heads_note.metadata_of(param.remark(data, self._name, heads_note.KEY))
         # Built now if it can be, so that loading reports every fault.
         self._as_written = None if self._unsized(self._declared) else self._build_as_written()
 

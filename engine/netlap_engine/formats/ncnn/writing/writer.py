@@ -11,6 +11,7 @@ import numpy as np
 
 from netlap_engine import ops
 from netlap_engine.errors import ModelError, UnsupportedError
+from netlap_engine.formats import heads_note
 from netlap_engine.formats.ncnn.listing import as_text, with_splits
 from netlap_engine.formats.ncnn.param import Entry
 from netlap_engine.formats.ncnn.weights_file import FLOAT16_TAG, FLOAT32_TAG, INT8_TAG
@@ -56,6 +57,8 @@ _WRITERS: Mapping[type[Op], Callable[[Draft, Node, Any], Blob]] = {
 def write(graph: Graph, path: Path, precision: str) -> None:
     draft = _draft(rewrites.prepare(graph))
     text = as_text(_named(draft))
+    if heads_note.KEY in graph.metadata:  # ncnn reads no further than the layers
+        text += f"# {heads_note.KEY} {graph.metadata[heads_note.KEY]}\n"
     with new_files(path, path.with_suffix(".bin")) as (param, weights):
         param.write(text.encode())
         for buffer in draft.buffers:

@@ -67,6 +67,7 @@ class Model:
     body: Body
     data_keys: tuple[Hashable, ...]  # of the files of external data
     problems: tuple[str, ...]  # what is valid but unsupported, for the one error that lists it all
+    notes: Mapping[str, str]  # its metadata
 
 
 def parse(data: memoryview, folder: Path | None, expanded: Collection[str] = ()) -> Model:
@@ -81,6 +82,7 @@ def parse(data: memoryview, folder: Path | None, expanded: Collection[str] = ())
         raise ModelError("the graph has no outputs" if proto.HasField("graph") else wire.DAMAGED)
     if len(graph.node) > MAX_NODES:
         raise ModelError(f"over the limit of {MAX_NODES:,} nodes")
+    notes = {each.key: as_text(each.value) for each in proto.metadata_props}
     raw = {tensor.name: data for tensor, data in zip(graph.initializer, raw_data, strict=True)}
     proto = upgrade.rewritten(proto, raw, expanded)
     parser = _Parser(upgrade.opset_of(proto), TensorReader(folder))
@@ -94,7 +96,7 @@ def parse(data: memoryview, folder: Path | None, expanded: Collection[str] = ())
     doubles = any(each.type.tensor_type.elem_type == onnx.TensorProto.DOUBLE for each in proto.graph.output)
     if doubles and any(each.type == "Log1p" for each in body.operations):
         parser.problems.append("Log1p of float64, whose digits near -1 float32 would lose")
-    return Model(parser.opset, inputs, body, parser.tensors.file_keys, tuple(parser.problems))
+    return Model(parser.opset, inputs, body, parser.tensors.file_keys, tuple(parser.problems), notes)
 
 
 def as_text(value: str | bytes) -> str:

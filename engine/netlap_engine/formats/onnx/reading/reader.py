@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from netlap_engine.errors import UsageError
+from netlap_engine.formats import heads_note
 from netlap_engine.formats.constants import Known
 from netlap_engine.formats.files import map_file
 from netlap_engine.formats.onnx.reading import patterns, support
@@ -31,6 +32,7 @@ class OnnxSource:
         self._key = (key, self._model.data_keys)
         self.inputs = tuple(self._model.inputs)
         self.metadata = {"format": "onnx", "weights": "file", "opset": self._model.opset}
+        self.metadata |= heads_note.metadata_of(self._model.notes.get(heads_note.KEY))
         self._as_written = None
         if all(self._fixed_shape(name) is not None for name in self.inputs):
             with contextlib.suppress(NeedsConstants):  # so that loading reports every other fault that it can

@@ -10,6 +10,7 @@ import onnx
 
 from netlap_engine import passes
 from netlap_engine.errors import UnsupportedError
+from netlap_engine.formats import heads_note
 from netlap_engine.formats.new_files import new_files
 from netlap_engine.formats.onnx.writing.draft import Draft, Initializer, type_number
 from netlap_engine.formats.onnx.writing.operators import TRANSLATIONS
@@ -67,12 +68,15 @@ def _model(draft: Draft, name: str) -> onnx.ModelProto:
     )
     opsets = [onnx.helper.make_opsetid("", draft.opset)]
     title = name.encode(errors="replace").decode()
-    return onnx.helper.make_model(
+    model = onnx.helper.make_model(
         onnx.helper.make_graph(draft.nodes, title, inputs, outputs, draft.constants),
         opset_imports=opsets,
         ir_version=onnx.helper.find_min_ir_version_for(opsets),
         producer_name="netlap",
     )
+    if heads_note.KEY in draft.graph.metadata:
+        model.metadata_props.add(key=heads_note.KEY, value=str(draft.graph.metadata[heads_note.KEY]))
+    return model
 
 
 def _encoded(initializer: Initializer) -> Iterator[bytes]:

@@ -12,22 +12,20 @@ from netlap_engine.formats.tflite.operators.custom import option
 from netlap_engine.formats.tflite.registry import Result, translates
 from netlap_engine.ops import boxes
 from netlap_engine.ops.checks import require
+from netlap_engine.ops.detection import Detection
 from netlap_engine.weights import Array, Shape, Values, Weight
 
 _FIRST_TRY = 256  # candidates
 
 
 @dataclass(frozen=True)
-class PostProcess(ops.HostOp):
+class PostProcess(Detection):
     """Of offsets, scores and anchors: rows of class, score, top, left, bottom and right, then their count.
 
     A box hides any other, and is reported for its `classes_a_box` best classes; with `most_in_class`, it
     takes part once for each class, and hides only those of that class.
     """
 
-    classes: int
-    threshold: float
-    overlap: float
     scales: tuple[float, ...]  # of y, x, height and width
     most: int
     classes_a_box: int
@@ -92,6 +90,10 @@ class PostProcess(ops.HostOp):
             return rows.take(np.sort(by_class[rank < (self.most_in_class or 0)]), 0)
 
         return self._best(flat, survivors)[:, None]
+
+    def find(self, inputs: Sequence[Array]) -> Array:
+        rows = self.reference(inputs, {})[: self.most * self.classes_a_box]
+        return rows.compress(rows[:, 1] > 0, 0)[:, [0, 1, 3, 2, 5, 4]]
 
     def _best(self, scores: Array, survivors: Callable[[Values], Array]) -> Array:
         """Thresholds are often near 0. Only better boxes hide a box, so try with the best few first."""
