@@ -29,15 +29,16 @@ def user_path(text: str | Path) -> Path:
 def read_text(path: Path, what: str, limit: int) -> str:
     """UTF-8 or UTF-16, with or without a BOM, with every line ending made `\\n`. `limit` is in bytes."""
     try:
-        if stat.S_ISDIR(path.stat().st_mode):
+        status = path.stat()
+        if stat.S_ISDIR(status.st_mode):
             raise UsageError(f"{path}: this is a folder, not {what}")
         with path.open("rb") as file:
             data = bytearray()
-            while len(data) <= limit and (piece := file.read(1 << 20)):
+            while max(len(data), status.st_size) <= limit and (piece := file.read(1 << 20)):
                 data += piece
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
-    if len(data) > limit:
+    if max(len(data), status.st_size) > limit:  # a pipe has no size
         raise UsageError(f"{path}: over the limit of {limit >> 20} MiB for {what}")
     return formats.files.decode_text(re.sub(rb"\A\0{4,}", b"", data))  # a power cut can leave zeros
 

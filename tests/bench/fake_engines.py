@@ -13,6 +13,7 @@ import time
 import warnings
 from dataclasses import replace
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
@@ -27,6 +28,7 @@ class Scripted(Engine):
     def load(self, workload, request, folder):
         self.fault = json.loads(os.environ.get("FAKE_SCRIPT", "{}")).get(workload.path.stem)
         self.runs, self.outputs, self.folder = 0, None, folder
+        self.request = request
         self.network = load_network(workload)
         print("a library's chatter on standard output")
         sys.stdout.flush()
@@ -80,6 +82,13 @@ class Scripted(Engine):
                 os.kill(os.getpid(), signal.SIGSEGV)
             case "device lost", 2:
                 raise DeviceLostError("the GPU was lost")
+            case "killed once", 2 if self.count("rounds") == 3:
+                os.kill(os.getpid(), signal.SIGKILL)
+            case "slightly off", _ if self.request.options.get("careful") != "1":
+                return {
+                    name: array * np.linspace(1, 1.01, array.size).reshape(array.shape)
+                    for name, array in self.outputs.items()
+                }
             case "greedy", 1:
                 np.empty(2**60, np.uint8)
             case "killed", 1:
@@ -96,6 +105,12 @@ class Scripted(Engine):
                     time.sleep(0.01)
         return self.outputs
 
+    def count(self, what):
+        """Across processes."""
+        with Path(f"{os.environ['FAKE_PIDS']}.{what}").open("a") as file:
+            file.write(".")
+            return file.tell()
+
     def announce(self, *others):
         path = Path(os.environ["FAKE_PIDS"])
         path.with_suffix(".part").write_text(json.dumps([os.getpid(), *others]))
@@ -107,6 +122,10 @@ class Converting(Scripted):
 
     def convert(self, workload, precision, folder):
         (folder / "pid").write_text(str(os.getpid()))
+
+
+class Careful(Scripted):
+    safer_options: ClassVar = {"careful": "1"}
 
 
 class Absent(Scripted):

@@ -45,7 +45,7 @@ class Desk:
         info = folder / "site" / "fake_engines-1.dist-info"
         info.mkdir(parents=True)
         (info / "METADATA").write_text("Metadata-Version: 2.1\nName: fake-engines\nVersion: 1\n")
-        classes = {"fake": "Scripted", "converting": "Converting", "absent": "Absent"}
+        classes = {"fake": "Scripted", "converting": "Converting", "absent": "Absent", "careful": "Careful"}
         points = [f"{name} = tests.bench.fake_engines:{kind}" for name, kind in classes.items()]
         (info / "entry_points.txt").write_text("\n".join(["[netlap.engines]", *points]))
         monkeypatch.syspath_prepend(info.parent)

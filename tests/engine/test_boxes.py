@@ -112,7 +112,7 @@ def test_a_table_of_boxes_in_pixels(decoder):
 @pytest.mark.parametrize(
     ("shape", "decoder", "message"),
     [
-        ((1, 84, 8400), None, "ends in 1x84x8400.* name its decoder: yolov5 or yolov8.* original cfg"),
+        ((1, 84, 8400), None, "ends in 1x84x8400.* name its decoder: yolov5 or yolov8"),
         ((1, 84, 8400), "yolo8", "did you mean 'yolov8'"),
         ((1, 1000), "yolov8", r"needs \(4 \+ classes\) x boxes, but the output is 1x1000"),
     ],

@@ -47,3 +47,12 @@ def steps_of(model):
         parts = [node.op, *filter(None, [node.epilogue.activation])]
         steps.append("+".join(getattr(op, "kind", op.type) for op in parts))
     return steps
+
+
+def parsed(text, opset=17, **constants):
+    """The bytes of a model, from its whole signature and body in ONNX's text form."""
+    made = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : {opset}, "local" : 1]> net {text}')
+    made.graph.initializer.extend(
+        onnx.numpy_helper.from_array(np.asarray(x), name) for name, x in constants.items()
+    )
+    return made.SerializeToString()

@@ -1,13 +1,12 @@
 """What text, audio and detection models are made of, against ONNX Runtime."""
 
 import numpy as np
-import onnx
-import onnx.parser
 import pytest
 
 import netlap_engine
 from netlap_engine import UnsupportedError, UsageError
 from netlap_engine.passes import optimise
+from tests.onnx_files.models import parsed as model
 from tests.prerequisites import missing
 
 RANDOM = np.random.default_rng(0)
@@ -16,14 +15,6 @@ each_device = pytest.mark.parametrize("device", ["reference", "cpu"])
 
 def noise(*shape):
     return RANDOM.standard_normal(shape).astype(np.float32)
-
-
-def model(text, opset=17, **constants):
-    made = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : {opset}, "local" : 1]> net {text}')
-    made.graph.initializer.extend(
-        onnx.numpy_helper.from_array(np.asarray(x), name) for name, x in constants.items()
-    )
-    return made.SerializeToString()
 
 
 def assert_as_onnx_runtime(data, device, *feeds, constants=None):
@@ -116,7 +107,7 @@ def test_a_loop_is_unrolled_and_a_computed_condition_stops_it(device):
 )
 def test_recurrent_layers_with_lengths_and_first_states(device, direction, kind, gates, more):
     ways = 1 + (direction == "bidirectional")
-    text = f"""(float[6,2,3] x, int32[2] lengths, float[{ways},2,5] h) => (float[?,?,?,?] y, float[?,?,?] last) {{
+    text = f"""(float[6,2,3] x, int32[2] lengths, float[{ways},2,5] h) => (float[] y, float[] last) {{
         y, last = {kind}<hidden_size=5, direction="{direction}"{more}>(x, w, r, b, lengths, h)
     }}"""
     data = model(

@@ -166,18 +166,11 @@ def test_a_product_without_an_integer_form_runs_in_float_and_says_so(body):
 @pytest.mark.parametrize(
     ("body", "error", "message"),
     [
-        ("y = QuantizeLinear(x, ws, wz)", UnsupportedError, "not one for each channel"),
-        ("y = QuantizeLinear(x, s, wide)", UnsupportedError, "int8 or uint8, not to int16"),
         ("y = QuantizeLinear(x, none)", ModelError, "its scale is 0"),
-        ("y = QuantizeLinear(x, x)", UnsupportedError, "an input 1 that is not constant"),
-        ("y = DequantizeLinear(x, s)", ModelError, "does not come from a QuantizeLinear"),
+        ("y = QuantizeLinear(x, x)", ModelError, "192 scales for an axis of 4"),
+        ("y = DequantizeLinear(x, s)", ModelError, "needs integer codes, not float32"),
         ("y = DequantizeLinear(w, three)", ModelError, "3 scales for an axis of 4"),
         ("y = DequantizeLinear(w, s, u)", ModelError, "zero point is uint8, but its codes are int8"),
-        (PAIR + "y = Add(q, q)", UnsupportedError, "computes on uint8 codes"),
-        (PAIR + "y = Cast<to=3>(q)", UnsupportedError, "computes on uint8 codes"),
-        ("y = Cast<to=2>(x)", UnsupportedError, "only QuantizeLinear can"),
-        (PAIR + "y = ConvInteger(q, w)", UnsupportedError, "ConvInteger.*QDQ form"),
-        ("y, a, c = DynamicQuantizeLinear(x)", UnsupportedError, "DynamicQuantizeLinear.*static scales"),
     ],
 )
 def test_what_cannot_be_read_is_named(body, error, message):
@@ -243,3 +236,17 @@ def test_a_model_with_wrong_operands_runs_or_is_refused_but_never_crashes(rounds
         with outcomes.of([list(node.input) for node in model.graph.node]):
             run(load(model), SAMPLES[0])
     outcomes.assert_mixed()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "c = QuantizeLinear(x, ws, wz) y = DequantizeLinear(c, ws, wz)",
+        "c = QuantizeLinear(x, s, wide) y = DequantizeLinear(c, s, wide)",
+        PAIR + "c = Add(q, q) y = Cast<to=1>(c)",
+        PAIR + "t = Transpose(q) c = Cast<to=3>(t) y = Cast<to=1>(c)",
+    ],
+)
+def test_codes_are_integers_to_whatever_computes_on_them(body):
+    model = qdq(body, opset=21)
+    assert_close(run(load(model), SAMPLES[0]), run_as_written(model, SAMPLES[0]))

@@ -140,22 +140,23 @@ def test_weights_have_one_key_at_every_size_but_folded_constants_do_not():
 
 
 def test_one_error_lists_all_that_is_unsupported():
-    body = """a = Tan(x) b = Tan(a) c = my.Fancy(b) d = Resize<mode="cubic", antialias=1>(c, , , s)
-        e, where = MaxPool<kernel_shape=[1,1]>(d) f = Floor(e) g = Conv(f, x) h = Relu<slope=1.0>(g)
-        y = Reshape(h, where)"""
+    body = """a = Det(x) b = Det(a) c = my.Fancy(b) d = Resize<mode="sharp">(c, , , s)
+        e, where = MaxPool<kernel_shape=[1,1]>(d) g = Tanh<slope=1.0>(e) y = Reshape(g, where)"""
     with pytest.raises(UnsupportedError) as caught:
         load(make_model(body, opset=18, s=[1, 4, 2, 2]))
     for part in (
-        *("Tan (2 times)", "my::Fancy", "Resize with mode=cubic", "Resize with antialias=1"),
-        *("MaxPool with its output 1 in use", "Floor on computed tensors", "Relu with slope"),
-        "Conv with an input 1 that is not constant",
+        "Det (2 times)",
+        "my::Fancy",
+        "Resize with mode=sharp",
+        "MaxPool with its output 1 in use",
+        "Tanh with slope",
     ):
         assert str(caught.value).count(part) == 1, part
 
 
-def test_an_old_opset_is_refused_with_the_remedy():
-    with pytest.raises(UnsupportedError, match=r"opset 9 is older than 11.*version_converter"):
-        load(make_model("y = Relu(x)", opset=9))
+def test_an_old_opset_that_cannot_be_upgraded_is_refused_with_the_remedy():
+    with pytest.raises(UnsupportedError, match=r"opset 1 cannot be upgraded to 11.*export the model again"):
+        load(make_model("y = Softmax<axis=1>(x) z = Gemm(y, y, y)", opset=1))
 
 
 def test_nodes_may_come_in_any_order():

@@ -15,7 +15,7 @@ Times the zoo's 22 Darknet networks, or one model, and prints min, max and avg i
   THREADS    default: one for each CPU that taskset, cgroups and POWERSAVE allow
   POWERSAVE  0 all cores (default), 1 the little ones, 2 the big ones
   GPU        -1 the CPU (default), or N for vulkan:N of `netlap devices`
-  COOLING    1 pauses 10 s before each network; 0 does not (default)
+  COOLING    1 pauses 10 s before each network; 0 (default) and -1 do not
   param=     a model file, or a name or group of `netlap zoo`
   shape=     the size of each of its inputs, such as shape=[224,224,3]
 

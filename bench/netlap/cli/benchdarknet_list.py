@@ -79,7 +79,7 @@ def run_list(arguments: Arguments) -> bool:
     follower = _Follower(arguments)
     _print_header(arguments, follower, gpu)
     method = Method(
-        loops=arguments.loops, warmup=_WARMUP_RUNS, cool=_COOLING_SECONDS * (arguments.cooling or 0)
+        loops=arguments.loops, warmup=_WARMUP_RUNS, cool=_COOLING_SECONDS * (arguments.cooling == 1)
     )
     names_by_warning = defaultdict(list)
     all_timed = True

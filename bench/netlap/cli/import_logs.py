@@ -26,7 +26,7 @@ def import_logs(
         typer.Option(metavar="darknet|ncnn", help="Whose resnet18 it is, where the file does not say."),
     ] = None,
 ) -> None:
-    """Turn benchdarknet and benchncnn logs, or tables of times, into a result file."""
+    """Turn other benchmarks' logs, or tables of times, into a result file."""
     from netlap.results import importing
     from netlap.results.importing.names import GROUPS
     from netlap.text import user_path

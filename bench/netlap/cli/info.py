@@ -88,6 +88,8 @@ def _described(ports: Iterable[formats.Port]) -> str:
 
     def one(port: formats.Port) -> str:
         shape = "?" if port.shape is None else format_shape(port.shape)
+        if any(isinstance(axis, str) for axis in port.shape or ()):
+            shape = f"[{', '.join(str(axis or '?') for axis in port.shape or ())}]"
         return f"{port.name} {shape}" + f" {port.dtype}" * (port.dtype != "float32")
 
     return ", ".join(map(one, ports))

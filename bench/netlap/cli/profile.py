@@ -72,7 +72,8 @@ def profile(
         raise typer.Exit(EXIT_FAILED)
     if check.verdict == "unchecked":
         warn(f"the output was not checked: {check.message}")
-    _print_steps(result)
+    if result.steps:
+        _print_steps(result)
     _print_summary(f"{name} {planned.subject.input_shape}", result, check.verdict)
     if path is not None:
         export.write(path, name, result)

@@ -153,7 +153,7 @@ def _is_near_miss(check: Check) -> bool:
     return check.verdict == "wrong" and (check.tolerance or 1) < (check.error or 1) < _NEAR_MISS
 
 
-def print_warnings(results: Iterable[Result], prefix: str = "") -> None:
+def print_warnings(results: Sequence[Result], prefix: str = "") -> None:
     """Each kind once, with the first cell that has it; the result file has them all."""
     by_kind = defaultdict(list)
     for result in results:
@@ -166,6 +166,11 @@ def print_warnings(results: Iterable[Result], prefix: str = "") -> None:
             continue
         for advice in result.warnings:
             by_kind[advice.kind].append(f"{result.cell.describe()}: {advice.message}")
+    conditions = [each.conditions for result in results for each in result.timed]
+    if conditions and all(c.pi_throttled is c.throttle_events is c.mhz is None for c in conditions):
+        say(
+            f"note: {prefix}this machine shows neither its clock nor its throttling, so none can be ruled out"
+        )
     for kind, lines in by_kind.items():
         others = len(lines) - 1
         warn(prefix + lines[0] + f" ({kind} in {counted(others, 'more cell')})" * bool(others))

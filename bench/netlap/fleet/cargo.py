@@ -1,15 +1,16 @@
 """What a sweep takes along to a host: its files by checksum, and its options in terms of those files."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from netlap.fleet.added_engines import AddedEngine, find_added
 from netlap.measure import engines
 from netlap.measure.engines.peer import Peer
 from netlap.measure.planning.entries import entries_of, subjects_of
 from netlap.measure.planning.plan import require_takers_of_options
 from netlap.measure.planning.sweep import Sweep, with_files_moved
-from netlap_engine import UsageError
 from netlap_engine.internal import cpulist
 
 
@@ -17,7 +18,8 @@ from netlap_engine.internal import cpulist
 class Cargo:
     options: dict[str, Any]  # with paths relative to the sweep's folder on the host
     files: dict[str, Path] = field(default_factory=dict)  # by such a path
-    packages: set[str] = field(default_factory=set)  # of netlap's extras
+    packages: set[str] = field(default_factory=set)  # of netlap's extras, and those that added engines need
+    engines: dict[str, AddedEngine] = field(default_factory=dict)
 
     def add(self, path: Path) -> str:
         """Its path on the host repeats the whole of this one, so that names and neighbours stay the same."""
@@ -28,8 +30,9 @@ class Cargo:
     def add_engine(self, name: str) -> None:
         engine = engines.locate(name)
         if not engines.is_built_in(name):
-            raise UsageError(f"the engine {name!r} is not one of netlap's own, so no host can be given it")
-        if issubclass(engine, Peer):
+            self.engines[name] = find_added(name)
+            self.packages.update(re.split(r"[^\w.-]", text)[0] for text in self.engines[name].requirements)
+        elif issubclass(engine, Peer):
             self.packages.update(engine.modules.values())
 
 

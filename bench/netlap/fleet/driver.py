@@ -23,6 +23,7 @@ from netlap_engine import UsageError
 PLAYBOOK = Path(__file__).parent / "playbook" / "sweep.yml"
 WORK = "NETLAP_FLEET_WORK"  # the environment variable that names a run's scratch folder
 
+_MAX_RESULT = 1 << 30  # characters. ansible-runner empties a longer one, and a dry run's holds every cell
 _EXTRA = ("ansible", "ansible_runner", "packaging", "pip")
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _OR_NAME_ONE = "or give its path as ansible_python_interpreter in an inventory"
@@ -98,7 +99,7 @@ def run_playbook(
     config = ansible_runner.RunnerConfig(
         private_data_dir=str(work / "runner"),
         playbook=str(PLAYBOOK),
-        envvars={**_environment(), WORK: str(work)},
+        envvars={**_environment(), WORK: str(work), "MAX_EVENT_RES": str(_MAX_RESULT)},
         fact_cache_type="memory",
         quiet=True,
     )

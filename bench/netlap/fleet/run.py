@@ -145,7 +145,7 @@ class FleetRun:
                 (work / "files" / checksum).symlink_to(path)
             return checksum
 
-        wheel = write_own_wheel(work)
+        wheel = write_own_wheel(work, list(self._cargo.engines.values()))
         build = {"name": wheel.name, "checksum": stage(wheel)}
         files = {name: stage(path) for name, path in self._cargo.files.items()}
         requirements = requirements_of(self._cargo.packages)

@@ -23,7 +23,7 @@ import pydantic
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from netlap.fleet import driver
+from netlap.fleet import added_engines, driver
 from netlap_engine import NetlapError, UsageError
 from netlap_engine.internal import cache
 
@@ -71,7 +71,7 @@ class Platform(pydantic.BaseModel, frozen=True):
 
 
 def requirements_of(optional: Iterable[str] = ()) -> Requirements:
-    """What netlap declares for measuring, and for these packages of its extras."""
+    """What netlap declares for measuring, and for these packages of its extras or of added engines."""
     wanted = set(map(canonicalize_name, optional))
     found = defaultdict(list)
     for text in metadata.requires("netlap") or ():
@@ -80,6 +80,9 @@ def requirements_of(optional: Iterable[str] = ()) -> Requirements:
         of_an_extra = "extra ==" in str(requirement.marker)
         needed = name in wanted if of_an_extra else name not in _ONLY_FOR_REPORTS
         if needed:
+            found[str(name)].append(text)
+    for text in added_engines.all_requirements():
+        if (name := canonicalize_name(Requirement(text).name)) in wanted - {"netlap"}:
             found[str(name)].append(text)
     return dict(found)
 

@@ -19,6 +19,7 @@ from netlap_engine import UsageError
 # The kinds of warning that a reader must see beside a time, and the word for each.
 _REMARKS = {
     "throttled": "throttled",
+    "throttling unseen": "throttling unseen",
     "fallback": "fallback",
     "unchecked": "unchecked",
     "mixed versions": "mixed versions",

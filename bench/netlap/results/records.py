@@ -159,6 +159,7 @@ class Conditions:
     joules: dict[str, float | None] = field(default_factory=dict)  # for one run, by meter
     energy_meter: str | None = None  # the one that best covers the device
     cooled_s: float | None = None
+    throttling_hidden: bool = False  # on a Raspberry Pi whose firmware could not be asked
 
 
 @dataclass(frozen=True)

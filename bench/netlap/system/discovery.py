@@ -12,8 +12,9 @@ from pathlib import Path
 from netlap.system.sensors import Kind, Part, Sensor
 from netlap_engine.internal import files
 
-_GPU_NAMES = re.compile(r"gpu|mali|v3d|kgsl|nouveau|i915|radeon", re.IGNORECASE)
+_GPU_NAMES = re.compile(r"gpu|mali|v3d|kgsl|nouveau|i915|radeon|\.g[akmpv][12][01][ab]$", re.IGNORECASE)
 _CPU_NAMES = re.compile(r"cpu|core|soc|cluster|pkg|k10temp|zenpower|^tj", re.IGNORECASE)
+UNDER_VOLTAGE_ONLY = "rpi_volt"  # the one sensor of a Pi's flags that tells nothing of heat
 _WHOLE_BOARD_RAILS = ("VDD_IN", "POM_5V_IN")
 
 
@@ -72,9 +73,18 @@ def _temperatures(root: Path) -> Iterator[Sensor]:
             yield Sensor("celsius", name, partial(_celsius, path), _part(name))
 
 
+def _related_cpus(policy: Path) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"[0-9]+", files.read_text(policy / "related_cpus"))))
+
+
+def _cluster_of(root: Path, cpu: int) -> tuple[int, ...]:
+    clusters = map(_related_cpus, _matching(root, f"{files.CPU_FOLDER}/cpufreq/policy*"))
+    return next((cpus for cpus in clusters if cpu in cpus), ())
+
+
 def _clocks(root: Path) -> Iterator[Sensor]:
     for policy in _matching(root, f"{files.CPU_FOLDER}/cpufreq/policy*"):
-        cpus = tuple(map(int, re.findall(r"[0-9]+", files.read_text(policy / "related_cpus"))))
+        cpus = _related_cpus(policy)
         yield Sensor("mhz", policy.name, partial(_number, policy / "scaling_cur_freq", 1e-3), "cpu", cpus)
     for path in _matching(root, "sys/class/devfreq/*/cur_freq"):
         name = path.parent.name
@@ -87,7 +97,11 @@ def _throttling(root: Path) -> Iterator[Sensor]:
         name = files.read_text(device / "type")
         if "freq" in name:  # not a fan
             part: Part = "cpu" if "cpufreq" in name else "gpu" if _part(name) == "gpu" else "other"
-            yield Sensor("throttling", name, partial(_number, device / "cur_state"), part)
+            first = re.fullmatch(
+                "cpufreq-(cpu[0-9]+)", name
+            )  # each cluster has one, named after its first CPU
+            cpus = _cluster_of(root, int(first[1].removeprefix("cpu"))) if first else ()
+            yield Sensor("throttling", name, partial(_number, device / "cur_state"), part, cpus)
     for path in _matching(root, f"{files.CPU_FOLDER}/cpu[0-9]*/thermal_throttle/core_throttle_count"):
         name = path.parent.parent.name
         yield Sensor("throttle_count", name, partial(_number, path), "cpu", (int(name.removeprefix("cpu")),))
@@ -137,11 +151,22 @@ def _ask_firmware(program: str, question: str, scale: float) -> float | None:
 
 
 def _raspberry_pi(root: Path) -> Iterator[Sensor]:
-    flags = root / "sys/devices/platform/soc/soc:firmware/get_throttled"
-    program = shutil.which("vcgencmd")
-    if program:  # cpufreq does not show what the firmware does to the clock
+    """Every source that is there, since vcgencmd fails for a user outside the group video."""
+    if program := shutil.which("vcgencmd"):  # cpufreq does not show what the firmware does to the clock
         clock = partial(_ask_firmware, program, "measure_clock arm", 1e-6)
         yield Sensor("mhz", "firmware:arm", clock, "cpu", costly=True)
-        yield Sensor("pi_flags", "firmware", partial(_ask_firmware, program, "get_throttled", 1), costly=True)
-    elif _matching(flags.parent, flags.name):
-        yield Sensor("pi_flags", "firmware", lambda: int(files.read_text(flags), 16))
+        yield Sensor("pi_flags", "vcgencmd", partial(_ask_firmware, program, "get_throttled", 1), costly=True)
+    for flags in _matching(root, "sys/devices/platform/soc*/*firmware/get_throttled"):
+        yield Sensor("pi_flags", "firmware", partial(_hexadecimal, flags))
+    for alarm in _matching(root, "sys/class/hwmon/hwmon*/in0_lcrit_alarm"):
+        if files.read_text(alarm.with_name("name")) == UNDER_VOLTAGE_ONLY:  # as the flags' lowest bit
+            yield Sensor("pi_flags", UNDER_VOLTAGE_ONLY, partial(_number, alarm))
+
+
+def _hexadecimal(path: Path) -> int:
+    return int(files.read_text(path), 16)
+
+
+def is_raspberry_pi(root: Path) -> bool:
+    paths = (root / folder / "model" for folder in ("proc/device-tree", "sys/firmware/devicetree/base"))
+    return any(files.read_text(path).startswith("Raspberry Pi") for path in paths)

@@ -12,7 +12,7 @@ from statistics import median
 
 from netlap.results.records import Conditions, Reading
 from netlap.system.activity import Activity
-from netlap.system.discovery import governors
+from netlap.system.discovery import UNDER_VOLTAGE_ONLY, governors, is_raspberry_pi
 from netlap.system.sensors import Kind, Sensor, Sensors, Values
 from netlap_engine.internal import files
 
@@ -98,6 +98,7 @@ class Monitor:
             mhz=self._median_clock(),
             governors=self._governors,
             pi_throttled=self._pi_flags(),
+            throttling_hidden=self._is_throttling_hidden(),
             throttle_events=self._throttle_events(),
             quota_throttled_periods=activity.throttled_since(self._activity),
             steal=shares.steal,
@@ -166,12 +167,20 @@ class Monitor:
 
     def _pi_flags(self) -> int | None:
         sensors = (sensor for sensor in self._sensors.all if sensor.kind == "pi_flags")
-        seen = [int(value) for sensor in sensors for _, value in self._series(sensor)]
+        seen = [[int(value) for _, value in series] for series in map(self._series, sensors) if series]
         if not seen:
             return None
-        flags = functools.reduce(operator.or_, seen)
-        between_readings = (flags & ~seen[0]) >> _PI_SINCE_BOOT
+        flags = functools.reduce(operator.or_, itertools.chain(*seen))
+        at_first = functools.reduce(operator.or_, (values[0] for values in seen))
+        between_readings = (flags & ~at_first) >> _PI_SINCE_BOOT
         return flags | between_readings
+
+    def _is_throttling_hidden(self) -> bool:
+        """A Pi's firmware lowers the clock behind the kernel's back, so only its flags can tell."""
+        sources = [sensor for sensor in self._sensors.all if sensor.kind == "pi_flags"]
+        if any(sensor.name != UNDER_VOLTAGE_ONLY and self._series(sensor) for sensor in sources):
+            return False
+        return bool(sources) or is_raspberry_pi(self._root)
 
     def _throttle_events(self) -> int | None:
         counts = []

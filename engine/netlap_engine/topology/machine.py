@@ -61,6 +61,8 @@ class Topology:
     """The CPUs left to this process by taskset and its cpuset."""
     quota: float | None = None
     """How many CPUs' worth of time its cgroups grant (`docker --cpus`), if they set a limit."""
+    isolated: tuple[int, ...] = ()
+    """Those that `isolcpus=` keeps every process off, until one asks for them by number."""
 
     def cpu(self, index: int) -> Cpu:
         return self._records([index])[0]
@@ -69,12 +71,12 @@ class Topology:
         """The CPUs of a user's mask, ascending: taskset's notation, or all, big, little or prime.
 
         A name means the allowed CPUs of that kind, and `big` includes the prime cores. Numbers must
-        all be allowed.
+        all be allowed, or isolated.
         """
         cpus = parse_mask(text)
         if isinstance(cpus, str):
             return self._named_mask(cpus)
-        if outside := set(cpus).difference(self.allowed):
+        if outside := set(cpus).difference(self.allowed, self.isolated):
             absent = outside.difference(cpu.index for cpu in self.cpus)
             cause = f"offline or absent: {format_cpus(absent)}" if absent else "set by taskset or a cpuset"
             raise UsageError(

@@ -44,7 +44,8 @@ def read_topology(root: Path = ROOT, allowed: Iterable[int] | None = None) -> To
     cores = {index: _read_core(root, index, online) for index in sorted(online)}
     core_types = _read_core_types(root, online)
     cpus = [_read_cpu(root, index, cores, core_types.get(index)) for index in cores]
-    return Topology(assign_tiers(cpus), tuple(sorted(wanted & usable)), cgroups.read_quota(root))
+    isolated = tuple(sorted(usable.intersection(read_cpus(root / CPU_FOLDER / "isolated"))))
+    return Topology(assign_tiers(cpus), tuple(sorted(wanted & usable)), cgroups.read_quota(root), isolated)
 
 
 def _folder(root: Path, index: int) -> Path:

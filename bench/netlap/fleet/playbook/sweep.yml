@@ -26,6 +26,24 @@
           {{ lookup('ansible.builtin.config', 'ssh_extra_args', plugin_type='connection', plugin_name='ssh') }}
           -o ServerAliveInterval=30
 
+    # Ansible takes the first name that is on the PATH, which may be a shim of pyenv's that only fails.
+    - name: try pythons
+      ansible.builtin.raw: >-
+        sh -c 'for each in python3.14 python3.13 python3.12 python3.11 python3.10 /usr/bin/python3 python3;
+        do "$each" -c "import sys; print(\"netlap python\", int(sys.version_info >= (3, 10)), sys.executable)"
+        2>/dev/null; done; true'
+      register: netlap_pythons
+      when: ansible_python_interpreter is not defined
+
+    - name: choose a python
+      ansible.builtin.set_fact:
+        ansible_interpreter_python_fallback: "{{ netlap_recent + netlap_any }}"
+      vars:
+        netlap_said: "{{ netlap_pythons.stdout | default('') }}"
+        netlap_recent: "{{ netlap_said | regex_findall('netlap python 1 (/[^\\r\\n]+)') }}"
+        netlap_any: "{{ netlap_said | regex_findall('netlap python . (/[^\\r\\n]+)') }}"
+      when: netlap_any | length > 0
+
     - name: inspect
       netlap_host: { step: inspect }
       register: netlap_at_once

@@ -72,6 +72,9 @@ def _about_throttling(conditions: Conditions, clocks_mhz: Sequence[float]) -> It
     elif flags:
         note = f"the Raspberry Pi was throttled earlier (throttled={flags:#x}), but not during this round"
         yield Advice("earlier throttling", note)
+    if conditions.throttling_hidden:
+        problem = "this Raspberry Pi's firmware cannot be asked, so it may have lowered the clock unseen"
+        yield Advice("throttling unseen", f"{problem}; install vcgencmd, and join the group video")
 
 
 def _about_load(conditions: Conditions) -> Iterator[Advice]:

@@ -1,4 +1,4 @@
-"""Other programs' results as records: benchdarknet and benchncnn logs, and wide tables."""
+"""Other programs' results as records: the logs of benchmarks, and wide tables."""
 
 import hashlib
 import os
@@ -8,8 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from netlap.results.importing.logs import looks_like_log, read_log
+from netlap.results.importing.other_logs import read_other_logs
 from netlap.results.importing.runs import Run
 from netlap.results.importing.tables import read_tables
+from netlap.results.importing.tools import TOOLS
 from netlap.results.records import Record, Session
 from netlap.results.writer import encode
 from netlap.text import read_text
@@ -26,11 +28,16 @@ def read_runs(path: Path, host: str | None = None, group: str | None = None) -> 
     if text.lstrip().startswith('{"schema"'):
         raise UsageError(f"{path}: this is a result file already; give it to `netlap report`")
     lines = _COLOUR_CODES.sub("", text).split("\n")
-    runs = read_log(path, lines, group) if looks_like_log(lines) else read_tables(path, lines, group)
+    runs, taken = read_other_logs(path, lines)
+    lines = ["" if number in taken else line for number, line in enumerate(lines, 1)]
+    if looks_like_log(lines, beside_others=bool(runs)):
+        runs += read_log(path, lines, group)
+    elif not runs:
+        runs = read_tables(path, lines, group)
     if not runs:
         raise UsageError(
             f"{path}: found neither a line such as 'resnet18  min = 1.00  max = 1.20  avg = 1.10' "
-            "nor a table of networks against devices"
+            f"nor a table of networks against devices, nor a log of {', '.join(tool.name for tool in TOOLS)}"
         )
     if host is None:
         return runs
@@ -43,8 +50,6 @@ def write_runs(path: Path, runs: Iterable[Run]) -> None:
         raise UsageError(f"{path} exists; name another file, and give both to `netlap report`")
     with formats.new_files.new_files(path) as (file,):
         file.writelines(encode(record) for run in runs for record in _records(run))
-        file.flush()
-        os.fsync(file.fileno())  # the logs may be deleted next
 
 
 def _records(run: Run) -> Iterator[Record]:

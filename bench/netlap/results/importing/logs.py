@@ -8,14 +8,18 @@ from pathlib import Path
 from netlap.results import records
 from netlap.results.importing import names
 from netlap.results.importing.runs import Run
-from netlap.results.importing.shell import Shell
+from netlap.results.importing.shell import Headings, Shell
 from netlap.results.records import Advice, Cell, Effective, ModelFacts, Placement, Round, Totals
 from netlap_engine import UsageError
 
-_LONGEST_LINE = 1000  # no line of either program comes near it
+LONGEST_LINE = 1000  # no line of either program comes near it
 _RESULT_START = re.compile(r"\smin\s*=")
 _TIME = r"\s*=\s*(\d{1,11}(?:\.\d+)?)"
 _TIMES = re.compile(rf"\smin{_TIME}\s+max{_TIME}\s+avg{_TIME}(?![\d.,])")
+_OF_OTHERS = re.compile(
+    r"\[I\] .*: min = |\(microseconds\): count="
+)  # trtexec's and LiteRT's further figures
+_OTHER_ENDING = re.compile(r"\s*([nuµμ]?s(ec\w*)?\b|(micro|nano)?seconds|\w+\s*=)")
 _FAILURES = (  # those that netlap's own benchdarknet prints in place of times
     *(records.WRONG_OUTPUT, records.OUT_OF_MEMORY, records.TIMEOUT, records.CRASHED),
     *(records.UNAVAILABLE, records.UNSUPPORTED, records.MISMATCH, records.ERROR),
@@ -24,7 +28,6 @@ _FAILURE = re.compile(rf"\s*(\S+)\s+({'|'.join(_FAILURES)}): (.*)")
 _HEADER = re.compile(r"\b(loop_count|num_threads|powersave|gpu_device|cooling_down)\s*=\s*(-?\d{1,9})\b")
 _BANNER = re.compile(r"[\s>]*\[(\d{1,3}) (.+?)\]\s+(queueC|discrete|integrated|virtual|cpu|software|other)")
 _SOFTWARE_GPUS = re.compile(r"llvmpipe|lavapipe|swiftshader|basic render", re.IGNORECASE)
-_HEADING = re.compile(r"(#{1,6})\s+(\S.*)")
 _PROGRAMS = {"darknet": "benchdarknet", "ncnn": "benchncnn"}
 _NAME_WIDTHS = {16: "darknet", 20: "ncnn"}
 _CORES = {1: "little", 2: "big"}  # by powersave
@@ -56,7 +59,10 @@ class _Section:
     lines: dict[str, _Line] = field(default_factory=dict)
 
 
-def looks_like_log(lines: Iterable[str]) -> bool:
+def looks_like_log(lines: Iterable[str], beside_others: bool) -> bool:
+    """Other benchmarks have more lines with `min =` than those that are read, so there a header must show."""
+    if beside_others:
+        return any(_HEADER.search(line) and "loop_count" in line for line in lines)
     return any(_RESULT_START.search(line) or _HEADER.search(line) for line in lines)
 
 
@@ -68,16 +74,19 @@ def _sections(path: Path, lines: Sequence[str]) -> list[_Section]:
     """A run ends at the next command, or where a header or a network comes a second time."""
     sections: list[_Section] = []
     current: _Section | None = None
-    shell, heading, fenced = Shell(), None, False
+    shell, headings = Shell(), Headings(path)
     gpus: dict[int, str] = {}
-    is_markdown = path.suffix.lower() == ".md"
 
     def begin(number: int) -> _Section:
-        sections.append(_Section(number, shell.host, heading, shell.group, shell.input_shape, dict(gpus)))
+        sections.append(
+            _Section(number, shell.host, headings.current, shell.group, shell.input_shape, dict(gpus))
+        )
         return sections[-1]
 
     for number, raw in enumerate(lines, 1):
-        line = raw[:_LONGEST_LINE].replace("\\_", "_")
+        line = raw[:LONGEST_LINE].replace("\\_", "_")
+        if _OF_OTHERS.search(line):
+            continue
         if _RESULT_START.search(line) or (current and _failure(line)):
             found = _result(line, shell, f"{path}:{number}")
             if current is None or found.name in current.lines:
@@ -93,12 +102,10 @@ def _sections(path: Path, lines: Sequence[str]) -> list[_Section]:
             gpus[int(banner[1])] = banner[2]
             if current is not None and not current.lines:
                 current.gpus.update(gpus)
-        elif line.lstrip().startswith(("```", "~~~")):
-            fenced = not fenced
         elif shell.read(line):
             current, gpus = None, {}
-        elif (title := _HEADING.match(line)) and not fenced and (is_markdown or len(title[1]) > 1):
-            heading, current, gpus, shell = title[2].strip(), None, {}, Shell()
+        elif headings.read(line):
+            current, gpus, shell = None, {}, Shell()
     return sections
 
 
@@ -113,7 +120,8 @@ def _result(line: str, shell: Shell, where: str) -> _Line:
         return _Line(failure[1], failure.end(1), shell.cpus, shell.threads, failure[2], failure[3].strip())
     match = _TIMES.search(line)
     before = line[: match.start()].rstrip() if match else ""
-    if match is None or not (name := "".join(before.split()[-1:]).strip("`*>")):
+    name = "".join(before.split()[-1:]).strip("`*>")
+    if match is None or not name or _is_foreign(name, match):
         raise UsageError(
             f"{where}: expected 'NAME  min = 1.00  max = 1.20  avg = 1.10': {line.strip()[:80]!r}"
         )
@@ -126,6 +134,12 @@ def _result(line: str, shell: Shell, where: str) -> _Line:
         problem = "the log gives a time of zero, as for a network that did not load"
         return _Line(name, len(before), shell.cpus, shell.threads, records.ERROR, problem)
     return _Line(name, len(before), shell.cpus, shell.threads, times=times)
+
+
+def _is_foreign(name: str, times: re.Match[str]) -> bool:
+    """Other programs print the same three words, in other units. Ours always print decimals."""
+    whole = "." not in times[0] and not names.groups_with(name)
+    return whole or "=" in name or name.endswith(":") or bool(_OTHER_ENDING.match(times.string, times.end()))
 
 
 def _group(path: Path, section: _Section, asked: str | None) -> str | None:
@@ -152,7 +166,7 @@ def _run(path: Path, section: _Section, asked: str | None) -> Run:
     effective = Effective(description=gpu_name, software=software, details=dict(header))
     placement = Placement(cores=_CORES.get(header.get("powersave", 0)))
     engine = _PROGRAMS.get(group or "")
-    host = section.host or section.heading or path.stem
+    host = section.heading or section.host or path.stem
     run = Run(host, f"{path.name}:{section.start}", device, section.heading)
     for line in section.lines.values():
         model, precision, in_zoo = names.look_up(line.name, group or names.group_of(line.name, None))

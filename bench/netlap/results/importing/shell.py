@@ -1,6 +1,7 @@
 """What the prompts and commands in a pasted log say: the host, the program, its input and its CPU mask."""
 
 import re
+from pathlib import Path
 
 from netlap_engine.internal import cpulist, formats
 
@@ -15,10 +16,29 @@ _COMMAND = re.compile(
 _MODEL = re.compile(r"\bparam=(\S+)")
 _SHAPES = re.compile(r"\bshape=['\"]?((?:\[\d[\d, ]*\],? ?)+)")
 _TASKSET = re.compile(r"\btaskset((?:\s+-[-\w]+)*)\s+([0-9a-fA-Fx,:-]+)\s+(\S+)")
+_HEADING = re.compile(r"(#{1,6})\s+(\S.*)")
 _JOB = re.compile(r"\s*\[\d+\] (\d+)\s*$")
 _ANSWER = re.compile(r"pid (\d+)'s new affinity (list|mask): ([0-9a-fA-F,:-]+)")
 _REFUSAL = re.compile(r"\btaskset: |failed to set pid")
 _FOLLOWED = re.compile(r"affinity changed from \S+ to \S+: (\d{1,9}) threads? on CPUs (\S+)")
+
+
+class Headings:
+    """Follows a page's headings, which name the machines of the logs under them."""
+
+    def __init__(self, path: Path) -> None:
+        self.current: str | None = None
+        self._least_level = 1 if path.suffix.lower() == ".md" else 2  # elsewhere, # may be a prompt
+        self._fenced = False
+
+    def read(self, line: str) -> bool:
+        """Whether the line is one."""
+        self._fenced ^= line.lstrip().startswith(("```", "~~~"))
+        title = None if self._fenced else _HEADING.match(line)
+        if title is None or len(title[1]) < self._least_level:
+            return False
+        self.current = title[2].strip()
+        return True
 
 
 class Shell:

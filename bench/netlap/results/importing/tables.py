@@ -47,6 +47,10 @@ def read_tables(path: Path, lines: Sequence[str], group: str | None) -> list[Run
 
 def _texts(path: Path, grid: Grid) -> list[_Text]:
     (start, header), *rows = grid
+    if rows and _is_second_header(header, rows[0][1]):
+        raise UsageError(
+            f"{path}:{rows[0][0]}: this is a second header row; join the two into one, such as 'Pi 4 avg'"
+        )
     lowered = [heading.lower() for heading in header]
     if {"host", "model", "status"} <= set(lowered):
         raise UsageError(f"{path}:{start}: this has a row for each cell, not a column for each device")
@@ -79,6 +83,12 @@ def _texts(path: Path, grid: Grid) -> list[_Text]:
             facts = ("" if i is None else cell_at.get(i, "") for i in (size, precision))
             found.append(_Text(number, network, column, unit or row_unit or usual_unit, text, *facts))
     return found
+
+
+def _is_second_header(header: Sequence[str], cells: Sequence[str]) -> bool:
+    """As under a spreadsheet's merged cells, which leave gaps in the first."""
+    below_gaps = [cell for heading, cell in zip(header[1:], cells[1:], strict=False) if not heading]
+    return any(below_gaps) and not any(map(times.is_time, cells)) and not names.groups_with(cells[0])
 
 
 def _networks_run_across(corner: str, header: Sequence[str], titles: Sequence[str]) -> bool:

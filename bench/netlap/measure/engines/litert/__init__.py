@@ -101,7 +101,7 @@ class LiteRtEngine(peer.Peer):
         resolver = (
             resolvers.AUTO if given.pop("xnnpack", True) else resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         )
-        experimental = {"op_resolver_type": resolver, "default_delegate_latest_features": True, **given}
+        experimental = {"op_resolver_type": resolver, **given}
         return {
             "num_threads": peer.thread_count(request),
             **{f"experimental_{k}": v for k, v in experimental.items()},

@@ -27,7 +27,8 @@ def compiled_for(
 ) -> tuple[CompiledModel, peer.Details]:
     """With the CPU for whatever the accelerator does not take."""
     tables: defaultdict[str, dict[str, object]] = defaultdict(dict)
-    tables["xnnpack"]["num_threads"] = peer.thread_count(request)
+    for name in ("cpu_options", "xnnpack"):  # its versions differ
+        tables[name]["num_threads"] = peer.thread_count(request)
     tables["runtime_options_string"]["enable_profiling"] = str(profiled).lower()
     hardware, folders, contexts = Hardware.CPU, {Folder.RUNTIME: library.folder()}, None
     if accelerator is not None and accelerator.name == "gpu":

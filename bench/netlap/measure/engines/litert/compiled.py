@@ -33,11 +33,11 @@ class CompiledModel:
     ) -> None:
         """`tables` are its options, which it takes as TOML."""
         self._hardware, self._workload = hardware, workload
-        paths = (
-            library.EnvironmentOption(tag, (library.TEXT, os.fsencode(at))) for tag, at in folders.items()
-        )
-        self._folders = (library.EnvironmentOption * len(folders))(*paths)
-        self._environment = get("CreateEnvironment", len(folders), self._folders)
+        settings = [(int(tag), (library.TEXT, os.fsencode(path))) for tag, path in folders.items()]
+        quiet = library.EnvironmentOption(library.LEAST_SEVERITY, (library.INTEGER, library.ERRORS))
+        listed = [quiet, *(library.EnvironmentOption(*each) for each in settings)]
+        self._settings = (library.EnvironmentOption * len(listed))(*listed)
+        self._environment = get("CreateEnvironment", len(listed), self._settings)
         model = get("CreateModelFromFile", self._environment, os.fsencode(workload.path))
         options = get("CreateOptions")
         call("SetOptionsHardwareAccelerators", options, int(hardware | Hardware.CPU))

@@ -10,7 +10,8 @@ from typing import Any
 
 from netlap_engine import UnsupportedError
 
-TEXT = 8  # LiteRtAnyType
+INTEGER, TEXT = 2, 8  # LiteRtAnyType
+LEAST_SEVERITY, ERRORS = 25, 4  # a tag of the environment's options, and a value for it
 READ, WRITE = 0, 1  # LiteRtTensorBufferLockMode
 
 
@@ -29,12 +30,12 @@ class Folder(enum.IntEnum):
     RUNTIME = 22
 
 
-class Text(Structure):
-    _fields_ = (("type", c_int), ("value", c_char_p))
+class AnyValue(Structure):
+    _fields_ = (("type", c_int), ("value", c_char_p))  # or an integer, in the pointer's place
 
 
 class EnvironmentOption(Structure):
-    _fields_ = (("tag", c_int), ("value", Text))
+    _fields_ = (("tag", c_int), ("value", AnyValue))
 
 
 class Layout(Structure):

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import tempfile
 import time
+import warnings
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
@@ -16,6 +17,7 @@ from netlap.measure.engines.onnxruntime.providers import Provider
 from netlap.measure.engines.peer import Details
 from netlap.measure.engines.placement import Placement
 from netlap.shapes import Shape
+from netlap_engine import NetlapWarning
 from netlap_engine.internal import cache
 
 _SECTION = "contexts"
@@ -28,7 +30,7 @@ def open_session(
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
     if not provider.compiles or identity is None:
-        session = _session(_with_fixed_shapes(path, shapes), options)
+        session = _session(_with_fixed_shapes(path, shapes).SerializeToString(), options)
         return session, _placement(session, provider), {}
 
     key = repr((identity, _versions()))
@@ -39,10 +41,16 @@ def open_session(
         return _session(context, options), Placement(*placement), details
     with tempfile.TemporaryDirectory(prefix="netlap-") as folder:
         saved = Path(folder) / "context.onnx"
-        for name, value in {"enable": "1", "embed_mode": "1", "file_path": str(saved)}.items():
-            options.add_session_config_entry(f"ep.context_{name}", value)
         model, began = _with_fixed_shapes(path, shapes), time.perf_counter()
-        session = _session(model, options)
+        if any(attribute.HasField("g") for node in model.graph.node for attribute in node.attribute):
+            message = (
+                "ONNX Runtime cannot save the context of a model with subgraphs, so each round compiles it"
+            )
+            warnings.warn(message, NetlapWarning, stacklevel=1)
+        else:
+            for name, value in {"enable": "1", "embed_mode": "1", "file_path": str(saved)}.items():
+                options.add_session_config_entry(f"ep.context_{name}", value)
+        session = _session(model.SerializeToString(), options)
         compile_ms, placement = round(1e3 * (time.perf_counter() - began), 1), _placement(session, provider)
         if saved.exists():
             note = json.dumps([dataclasses.astuple(placement), compile_ms]).encode()
@@ -55,13 +63,13 @@ def _session(model: bytes, options: Any) -> Any:
     return onnxruntime.InferenceSession(model, options, enable_fallback=0)
 
 
-def _with_fixed_shapes(path: Path, shapes: Mapping[str, Shape]) -> bytes:
+def _with_fixed_shapes(path: Path, shapes: Mapping[str, Shape]) -> onnx.ModelProto:
     """An NPU takes no node whose shape is open."""
     model = onnx.load(path, load_external_data=False)
     for port in model.graph.input:
         for axis, length in zip(port.type.tensor_type.shape.dim, shapes.get(port.name, ()), strict=False):
             axis.dim_value = length
-    return bytes(model.SerializeToString())
+    return model
 
 
 def _placement(session: Any, provider: Provider) -> Placement:

@@ -188,8 +188,8 @@ class Context:
             shape = op.infer([array.shape for array in arrays], {})
             if not op.is_view or not arrays[0].flags.c_contiguous:
                 self.budget.spend(shape)
-        if isinstance(op, ops.Pad):  # its value may not fit float16
-            arrays = [widened(arrays[0])]
+        if isinstance(op, ops.Pad | ops.ScatterND | ops.ScatterElements | ops.CumSum):  # may outgrow float16
+            arrays = list(map(widened, arrays))
         return np.asarray(op.reference(arrays, {}))
 
     def reshape(self, value: Value, shape: Sequence[int]) -> Value:

@@ -34,7 +34,9 @@ def expandable(model: Model) -> set[str]:
     def within(body: Body) -> Iterator[str]:
         used = _used(body)
         for operation in body.operations:
-            if has_function(operation, model.opset) and _problems(operation, model.opset, used):
+            defined = standard_attributes(operation, model.opset) or ()
+            is_valid = operation.attributes.keys() <= set(defined)  # an expansion would drop the others
+            if is_valid and has_function(operation, model.opset) and _problems(operation, model.opset, used):
                 yield operation.type
             for inner in operation.attributes.values():
                 yield from within(inner) if isinstance(inner, Body) else ()
