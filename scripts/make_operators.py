@@ -16,12 +16,16 @@ from netlap_engine.formats.darknet import layers as darknet_layers
 from netlap_engine.formats.ncnn import layers as ncnn_layers
 from netlap_engine.formats.ncnn.param import IDS
 from netlap_engine.formats.onnx.reading import operators  # noqa: F401 - fills the registry
-from netlap_engine.formats.onnx.reading.registry import FOLDED, TRANSLATED, Operator
+from netlap_engine.formats.onnx.reading.registry import FOLDED, SIZED_BY_DATA, TRANSLATED, Operator
+from netlap_engine.formats.tflite import operators as tflite_operators  # noqa: F401 - likewise
+from netlap_engine.formats.tflite.registry import OPERATORS as TFLITE_OPERATORS
 from netlap_engine.graph import Op
 from netlap_engine.ops.activation import FUNCTIONS
 from netlap_engine.ops.detection import Detection
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/operators.md"
+# tests/onnx_files/test_node_cases.py holds this to the truth.
+NODE_CASES = "1,706 of the 2,204 cases with tensor inputs in onnx 1.24"
 
 
 def names(items: Iterable[str]) -> str:
@@ -111,7 +115,21 @@ def onnx() -> list[str]:
         alike_together(
             ("operators", "attributes"), {name: attributes(each) for name, each in TRANSLATED.items()}
         ),
-        paragraph(f"On shapes and constants only: {names(FOLDED.keys() - TRANSLATED.keys())}."),
+        paragraph(
+            f"In a model's tail: {names(SIZED_BY_DATA)}. On shapes and constants only: "
+            f"{names(FOLDED.keys() - TRANSLATED.keys() - set(SIZED_BY_DATA))}. "
+            "Other operators and attributes are read if the standard defines them in terms of these."
+        ),
+        f"Of ONNX's own node tests, {NODE_CASES} pass.\n"
+        "The rest are refused. Inputs after the first are made constant where that is needed.",
+    ]
+
+
+def tflite() -> list[str]:
+    return [
+        "## TFLite",
+        "[TFLite models](tflite.md) has the restrictions.",
+        paragraph(names(TFLITE_OPERATORS)),
     ]
 
 
@@ -120,7 +138,8 @@ def back_ends() -> list[str]:
         return tuple("yes" if each else "no" for each in native)
 
     exported = [getattr(ops, name) for name in ops.__all__]
-    kinds = [kind for kind in exported if issubclass(kind, Op) and kind not in (ops.HostOp, ops.Activation)]
+    left_out = ops.HostOp, ops.Activation, ops.IntegerProduct, ops.Ranking  # these only stand for others
+    kinds = [kind for kind in exported if issubclass(kind, Op) and kind not in left_out]
     classes = {
         kind.__name__: support(
             [kind in registry.LOWERINGS, kind in planner.LOWERINGS or kind is ops.YoloHead]
@@ -136,7 +155,8 @@ def back_ends() -> list[str]:
         paragraph(
             "Every layer above becomes one or more of these operators, which `netlap profile` shows as a "
             "step's type. The NumPy reference runs them all. Box decoding (`Detection`) and custom operators "
-            "run in Python on every device, and are listed as fallbacks. `Quantize` occurs only in int8."
+            "run in Python on every device, and are listed as fallbacks. `Quantize` occurs only in int8. "
+            "Vulkan has no arithmetic on integers."
         ),
         alike_together(("operators", "native on the CPU", "native on Vulkan"), classes),
         alike_together(("kinds of `Activation`", "native on the CPU", "native on Vulkan"), functions),
@@ -148,7 +168,7 @@ def page() -> str:
         "`scripts/make_operators.py` writes this page from the code. `netlap info MODEL` tells whether a "
         "model can be read, and a [custom operator](custom-operators.md) can fill a gap."
     )
-    parts = ["# Supported operators", introduction, *darknet(), *ncnn(), *onnx(), *back_ends()]
+    parts = ["# Supported operators", introduction, *darknet(), *ncnn(), *onnx(), *tflite(), *back_ends()]
     return "\n\n".join(parts) + "\n"
 
 

@@ -45,7 +45,10 @@ INTERNAL = {
         "with_nodes",
     },
     "Step": {"of"},
-    "Workload": {"constants", "data_files", "files", "given", "input_types", "outputs", "quantized"},
+    "Workload": {
+        *("constants", "data_files", "declared", "digest", "files", "format", "given", "input_types"),
+        *("only_int8", "outputs", "quantized"),
+    },
 }
 MADE_BY_USERS = {"BoxFinder", "Settings", "Step", "Timing"}  # the other classes' constructors are internal
 
@@ -101,7 +104,7 @@ def command_lines():
             yield f"{title} {' '.join(option.opts)}{''.join(marks)}", option.opts
     yield benchdarknet.USAGE.splitlines()[0].removeprefix("usage: "), ["benchdarknet"]
     for key in sorted(Sweep.model_fields):
-        yield f"sweep file: {key}", [key if key == "models" else "--" + key.replace("_", "-")]
+        yield f"sweep file: {key}", [key if key in ("model", "models") else "--" + key.replace("_", "-")]
 
 
 def exit_statuses():

@@ -17,19 +17,22 @@ def is_gpu(device: str | None) -> bool:
 def engine_of(device: str | None) -> str | None:
     """The engine that a name such as `openvino:npu` implies."""
     match = _ACCELERATOR.fullmatch(device or "")
-    return match[1] if match and not is_gpu(device) else None
+    return match[1] if match and not is_gpu(device) and not _is_a_kind(match[1]) else None
+
+
+def _is_a_kind(name: str) -> bool:
+    return name.strip().lower().startswith(("gpu", "cuda", "opencl", "metal", "npu"))
 
 
 def checked(name: str) -> str:
     """The name in its usual spelling, or a ValueError. Only a worker can tell whether the device is there."""
     if index := re.fullmatch(r"vulkan:([0-9]{1,6})", name):
         return f"vulkan:{int(index[1])}"
-    is_a_kind = name.strip().lower().startswith(("gpu", "cuda", "opencl", "metal", "npu"))
-    if (engine := engine_of(name)) and not is_a_kind:
+    if engine := engine_of(name):
         return engine + name.removeprefix(engine).lower()
     if name in _COMMON:
         return name
-    if is_a_kind:
+    if _is_a_kind(name):
         hint = "; did you mean 'vulkan', or an engine's accelerator? `netlap devices` lists them"
     else:
         hint = nearest(name, (*_COMMON, "vulkan:0"))

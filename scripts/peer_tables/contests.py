@@ -10,7 +10,7 @@ from netlap.results.summary import Result, fastest
 from netlap.text import counted
 
 OURS = "netlap"
-PEERS = ("ncnn", "onnxruntime", "openvino", "mnn")
+PEERS = ("ncnn", "onnxruntime", "openvino", "mnn", "litert")
 
 
 @dataclass(frozen=True)

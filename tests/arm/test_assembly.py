@@ -79,10 +79,10 @@ def test_an_a55_is_estimated_faster_on_its_own_code_than_on_a_big_cores():
 
 def points_into(value, base, seen=()):
     """Whether the value is computed from `base`, other than by reading memory."""
-    if isinstance(value, (*READS, ir.CallInstr)) or value in seen:
-        return False
+    if value is base or isinstance(value, (*READS, ir.CallInstr)) or value in seen:
+        return value is base
     sources = [each for each, _ in getattr(value, "incomings", ())] or getattr(value, "operands", ())
-    return value is base or any(points_into(each, base, (*seen, value)) for each in sources)
+    return any(points_into(each, base, (*seen, value)) for each in sources)
 
 
 @pytest.mark.parametrize("function", SCHEDULER, ids=repr)
@@ -90,8 +90,11 @@ def test_the_scheduler_acquires_and_releases_whatever_threads_share(function):
     module = ir.Module()
     function.define(module, "scheduler", INSTRUCTION_SETS["neon"])
     code = module.get_global("scheduler")
+    instructions = [each for block in code.blocks for each in block.instructions]
     state, checked = code.args[0], set()
-    for access in (each for block in code.blocks for each in block.instructions):
+    if isinstance(state.type, ir.PointerType):  # the caller's own words, of which the first leads there
+        state = next(each for each in instructions if isinstance(each, READS))
+    for access in instructions:
         reads, writes = isinstance(access, READS), isinstance(access, WRITES)
         if (reads or writes) and points_into(access.operands[0 if reads else 1], state):
             ordering = getattr(access, "ordering", "plain")

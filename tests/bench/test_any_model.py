@@ -8,7 +8,7 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
-from netlap import read_layers, read_results, zoo
+from netlap import read_layers, read_results
 from netlap.measure.engines import x86
 from netlap.results.reader import read_records
 from tests.bench.harness import netlap, two_cpus
@@ -146,10 +146,11 @@ def test_a_peers_own_profiler_fills_the_same_tables_and_traces(desk, lite, capsy
     assert set(layers.type) <= {event.get("cat") for event in events}
 
 
+@pytest.mark.slow
 def test_mnn_is_tried_again_with_a_smaller_winograd_tile(desk):
-    (row,) = measure(desk, str(zoo.path("yolov4-tiny")), "mnn", size=160)
+    (row,) = measure(desk, "yolov3-tiny", "mnn")
     assert_right([row])
-    assert ("safer_options=hint.3=1" in (row.details or "")) == ("safer setting" in (row.warnings or ""))
+    assert row.judge == "reference" and "safer_options=hint.3=1" in row.details
 
 
 @pytest.mark.parametrize(
@@ -188,6 +189,7 @@ def test_qualcomms_stack_proves_its_placement_and_its_context_is_cached(qnn):
     assert [each.pop("code_cache") for each in details] == ["cold", "warm"] and details[0] == details[1]
 
 
+@pytest.mark.slow
 def test_an_emulated_npu_is_listed_as_software_and_never_ranked(qnn, capsys):
     listed = json.loads(netlap(capsys, "devices", "--json")[1])["accelerators"]
     assert {"onnxruntime:qnn": True, "litert:qualcomm": False}.items() <= {
@@ -205,8 +207,7 @@ def test_an_accelerator_that_is_not_there_is_one_line_with_what_would_work(qnn, 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("device", ["vulkan"], indirect=True)
-def test_litert_runs_on_a_gpu_with_its_placement(desk, lite, device, monkeypatch):
+def test_litert_runs_on_a_gpu_with_its_placement(desk, lite, gpu, monkeypatch):
     monkeypatch.delenv("VK_INSTANCE_LAYERS", raising=False)
     (row,) = measure(desk, lite, "litert", device="litert:gpu")
     assert_right([row])

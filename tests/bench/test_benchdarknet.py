@@ -84,9 +84,10 @@ def test_an_ncnn_param_takes_its_size_from_shape(shared, command, measured):
     assert (measured[0].cell.input_shape, measured[0].check.verdict) == ("3x67x99", "right")
 
 
-def test_cooling_pauses_before_each_network(desk, command, measured, monkeypatch):
+@pytest.mark.parametrize("cooling", ["1", "-1"])
+def test_cooling_pauses_before_each_network(desk, command, measured, monkeypatch, cooling):
     monkeypatch.setattr("netlap.cli.benchdarknet_list._COOLING_SECONDS", 0.1)
-    _, lines = command("1", "1", "0", "-1", "1", f"param={desk.model()}")
+    _, lines = command("1", "1", "0", "-1", cooling, f"param={desk.model()}")
     assert lines[4] == "cooling_down = 1"
     assert measured[0].conditions.cooled_s >= 0.1
 
@@ -99,7 +100,7 @@ def test_cooling_pauses_before_each_network(desk, command, measured, monkeypatch
         ("4 0", "THREADS must be"),
         ("4 2 3", "POWERSAVE must be"),
         ("4 2 0 -2", "GPU must be"),
-        ("4 2 0 -1 -1", "COOLING must be"),
+        ("4 2 0 -1 2", "COOLING must be"),
         ("4 2 0 -1 0 1", "unexpected argument '1'"),
         ("4 2 0 99", "there is no GPU 99"),
         ("parm=x", "unknown argument parm="),

@@ -158,3 +158,30 @@ def test_every_out_may_start_with_a_tilde(desk, capsys, monkeypatch, tmp_path):
     assert netlap(capsys, "report", home / "a.jsonl", "--out=~/a.md")[0] == 0
     assert netlap(capsys, "run", desk.model(), *flags(**QUICK), "--out=~/b.jsonl")[0] == 0
     assert {"a.jsonl", "a.md", "b.jsonl"} <= {path.name for path in home.iterdir()}
+
+
+def test_a_latin_1_file_name_is_refused_with_its_cause(desk, capsys):
+    status, _, errors = netlap(capsys, "run", desk.model(os.fsdecode(b"caf\xe9")))
+    assert status == 2 and "caf\\xe9.cfg is not UTF-8" in errors
+
+
+def test_a_quoted_number_in_a_cfg_is_named(desk, capsys):
+    (desk.folder / "a.cfg").write_text('[net]\nwidth=4\nheight=4\nchannels="3"\n[avgpool]\n')
+    status, _, errors = netlap(capsys, "info", "a.cfg")
+    assert status == 2 and '"3"' in errors and "is 0" not in errors
+
+
+@pytest.mark.parametrize("entry", ["main", "benchdarknet"])
+def test_ctrl_c_during_the_imports_is_quiet(entry):
+    code = f"""
+import sys
+class Interrupts:
+    def find_spec(name, *_):
+        if name.startswith(("typer", "numpy", "netlap.cli.")):
+            raise KeyboardInterrupt
+sys.meta_path.insert(0, Interrupts)
+from netlap.__main__ import {entry}
+{entry}()
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, check=False)
+    assert (done.returncode, done.stderr) == (130, b"")

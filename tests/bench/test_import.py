@@ -68,8 +68,8 @@ def test_the_public_logs_say_where_each_run_ran(shared, imported):
     assert runs("benchdarknet-rk3399-2threads.log") == [("firefly", "cpu", 2, "4-5", None, None, 10, 85.81)]
     assert runs("benchdarknet-rk3399-4threads.log") == [("firefly", "cpu", 4, "0-3", None, None, 10, 100.6)]
     assert runs("benchncnn-iphone5s.md")[1:] == [
-        ("iPhone", "cpu", 1, None, None, None, 4, 86.57),
-        ("iPhone", "vulkan:0", None, None, None, "Apple A7 GPU", 4, 261.09),
+        ("iPhone 5S (Apple A7 1.3GHz x 2)", "cpu", 1, None, None, None, 4, 86.57),
+        ("iPhone 5S (Apple A7 1.3GHz x 2)", "vulkan:0", None, None, None, "Apple A7 GPU", 4, 261.09),
     ]
     assert runs("benchncnn-raspberrypi5-vulkan.md")[0][5] == "V3D 7.1.7"
     assert [run[4] for run in runs("benchncnn-rk3399.md")] == ["big", "big", "little", "little", "big"]

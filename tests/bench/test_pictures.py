@@ -208,3 +208,19 @@ def test_bad_input_gets_one_line_and_status_2(netlap, tmp_path, words, message):
     status, rows, messages = netlap(*words.split())
     assert (status, rows, messages.count("\n")) == (2, [], 1)
     assert message in messages
+
+
+def test_a_number_sign_before_a_digit_is_part_of_a_label(tmp_path):
+    (tmp_path / "a.txt").write_text("size #2\ncat # a note\n")
+    assert read_labels(tmp_path / "a.txt", 2) == ["size #2", "cat"]
+
+
+def test_labels_are_drawn_in_their_own_letters_or_with_a_warning(tmp_path):
+    def drawn(label):
+        box = pictures.Box(0, label, 0.5, (5, 30, 90, 60))
+        pictures.write_with_boxes(Image.new("RGB", (200, 80)), [box], tmp_path / "a.png", "PNG")
+        return (tmp_path / "a.png").read_bytes()
+
+    assert len({drawn("é"), drawn("ü"), drawn("я"), drawn("ж")}) == 4
+    with pytest.warns(NetlapWarning, match="no installed font"):
+        drawn("\U000e1234")

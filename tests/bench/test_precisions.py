@@ -1,6 +1,7 @@
 """Precisions in a sweep: int8 in netlap and its peers, and how errors and caveats are shown."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -8,7 +9,7 @@ import pytest
 from onnx import numpy_helper
 
 import netlap_engine
-from netlap import read_results
+from netlap import Workload, read_results
 from netlap.measure.engines import peer
 from netlap.measure.planning.plan import make_plan
 from netlap.measure.planning.sweep import make_sweep
@@ -150,10 +151,11 @@ def test_a_peer_runs_its_own_formats_int8_as_it_is_and_quantises_anothers_again(
 
 
 def test_a_peer_that_runs_much_of_an_int8_model_in_float_fails():
-    assert peer.int8_arithmetic("X", 9, 10) == "int8 in 9 of 10 convolutions and dense layers"
+    workload = Workload(Path("a.onnx"), None, None, 0, {})
+    assert peer.int8_arithmetic("X", workload, 9, 10) == "int8 in 9 of 10 convolutions and dense layers"
     for in_int8, products in [(5, 10), (0, 0)]:
         with pytest.raises(RoundFailed, match=f"X uses it in {in_int8} of {products}"):
-            peer.int8_arithmetic("X", in_int8, products)
+            peer.int8_arithmetic("X", workload, in_int8, products)
 
 
 @pytest.fixture

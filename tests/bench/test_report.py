@@ -248,7 +248,12 @@ def test_the_public_logs_stand_beside_a_real_sweep_whose_last_line_makes_the_pag
     comparison = Comparison(summarise(read_records(["my run.jsonl", "logs.jsonl"])))
     assert (len(comparison.entries), len(comparison.devices)) == (297, 7)
     rows = {network.label: {device.host for device in slots} for network, slots in comparison.slots.items()}
-    assert rows["ncnn-squeezenet"] == {"here", "iPhone", "nanopc-t4", "raspberrypi"}
+    assert {host.split()[0] for host in rows["ncnn-squeezenet"]} == {
+        "here",
+        "iPhone",
+        "Rockchip",
+        "Raspberry",
+    }
     assert (rows["resnet18"], "firefly" in rows["ncnn-resnet18"]) == ({"firefly"}, False)
     (int8,) = [network for network in comparison.networks if network.label == "ncnn-vgg16 int8"]
     assert [entry.device.kind for entry in comparison.ranked(int8)] == ["cpu", "cpu"]

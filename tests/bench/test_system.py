@@ -121,6 +121,49 @@ def test_a_raspberry_pis_flags(root, tmp_path, before, after, kind, words):
     assert conditions.mhz == 600.117
 
 
+PI_5_FLAGS = "sys/devices/platform/soc@107c000000/soc@107c000000:firmware/get_throttled"
+
+
+@pytest.mark.parametrize("path", ["sys/devices/platform/soc/soc:firmware/get_throttled", PI_5_FLAGS])
+def test_a_pis_file_is_read_even_where_vcgencmd_fails(root, tmp_path, path):
+    write(tmp_path, "bin/vcgencmd", '#!/bin/sh\necho "Can\'t open device file: /dev/vcio"; exit 255')
+    (tmp_path / "bin/vcgencmd").chmod(0o755)
+    assert list(watch(root)[1]) == ["throttling unseen"]
+    write(root, path, "50005")
+    assert list(watch(root)[1]) == ["throttled"]
+
+
+def test_a_pis_voltage_alarm_counts_and_what_cannot_be_seen_is_said(root):
+    assert watch(root)[1] == {}
+    write(root, "proc/device-tree/model", "Raspberry Pi 5 Model B Rev 1.0")
+    assert list(watch(root)[1]) == ["throttling unseen"]
+    write(root, "sys/class/hwmon/hwmon2/name", "rpi_volt")
+    write(root, "sys/class/hwmon/hwmon2/in0_lcrit_alarm", 1)
+    conditions, found = watch(root)
+    assert "under-voltage" in found["throttled"] and conditions.throttling_hidden
+
+
+def test_one_clusters_throttling_does_not_mark_another(root):
+    write(root, "sys/class/thermal/cooling_device0/type", "cpufreq-cpu4")
+    write(root, "sys/class/thermal/cooling_device0/cur_state", 3)
+    assert watch(root, target=Target((0, 1)))[1] == {}
+    assert "throttled" in watch(root, target=Target((5,)))[1]
+
+
+@pytest.mark.parametrize("name", ["17000000.ga10b", "17000000.gv11b", "17000000.gpu"])
+def test_a_jetsons_gpu_clock(root, name):
+    write(root, f"sys/class/devfreq/{name}/cur_freq", 624_000_000)
+    assert watch(root, {}, {}, target=Target(gpu="Tegra"))[0].mhz == 624
+
+
+def test_isolated_cpus_can_be_named_but_are_no_default(root):
+    write(root, f"{boards.CPU_FOLDER}/isolated", "4-5")
+    topology = read_topology(root, range(4))
+    assert (topology.mask("4,5"), topology.mask("all")) == ((4, 5), (0, 1, 2, 3))
+    with pytest.raises(UsageError, match="taskset"):
+        read_topology(root, range(3)).mask("3")
+
+
 def test_rapl_wraps_and_its_packages_add_up_without_their_parts(root):
     def zone(number, file="energy_uj"):
         return f"sys/class/powercap/intel-rapl:{number}/{file}"

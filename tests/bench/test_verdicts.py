@@ -108,7 +108,8 @@ def test_samples_never_decide_for_a_peer_or_near_the_limit(desk):
     outputs = {each.name: each.values.copy() for each in whole.outputs}
     assert not is_borderline(check(outputs, samples, "fp32"))
     for each in whole.outputs:
-        outputs[each.name][1::7] += 1.5e-4 * each.scale * (np.abs(each.values[1::7]) < 0.01 * each.scale)
+        errors = np.random.default_rng(0).laplace(size=each.size)  # few are large, as with Winograd
+        outputs[each.name] += 1.5e-4 * each.scale * errors / np.abs(errors).max()
     by_samples = check(outputs, samples, "fp32")
     assert check(outputs, whole, "fp32").verdict == "wrong"
     assert by_samples.verdict == "wrong" or is_borderline(by_samples)

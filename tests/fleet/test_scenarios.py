@@ -1,6 +1,7 @@
 """Longer stories of a fleet. Each installs netlap on a host at least once."""
 
 import fcntl
+import os
 import shutil
 import signal
 import subprocess
@@ -168,3 +169,32 @@ def test_hosts_that_lack_python_or_venv_are_told_what_to_install(lab):
     assert status == 1
     assert "has no venv module; run there: sudo apt install python3." in err
     assert "empty: failed: Ansible finds no Python there; run there: sudo apt install python3" in err
+
+
+def test_a_shim_that_fails_is_passed_over_and_an_added_engine_travels(lab):
+    (lab.folder / "shims").mkdir()
+    for name in ("python3.14", "python3.13", "python3.12"):
+        (lab.folder / "shims" / name).write_text("#!/bin/sh\nexit 127\n")
+        (lab.folder / "shims" / name).chmod(0o755)
+    lab.board("pyenv", environment={"PATH": f"{lab.folder / 'shims'}:{os.environ['PATH']}"})
+    info = lab.folder / "site/mine-1.dist-info"
+    info.mkdir(parents=True)
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: mine\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[netlap.engines]\nmine = mine:NetlapEngine\n")
+    (info.parent / "mine.py").write_text("from netlap.measure.engines.own import NetlapEngine\n")
+    model = write_model(lab.folder, "net")
+    options = [model, "--on", "pyenv", "--engine", "mine", *QUICK, "--out", "a.jsonl"]
+    status, _, err = lab.run(*options, PYTHONPATH=str(info.parent))
+    assert status == 0, err
+    assert netlap.read_results(lab.folder / "a.jsonl")[["engine", "check"]].values.tolist() == [
+        ["mine", "right"]
+    ]
+
+
+def test_a_dry_run_of_thousands_of_cells(lab):
+    lab.board("pi")
+    paces = ",".join(map(str, range(1, 4001)))
+    status, table, err = lab.run(
+        write_model(lab.folder, "net"), "--on", "pi", *QUICK, "--pace", paces, "--dry-run"
+    )
+    assert status == 0 and len(table.splitlines()) == 4001, err

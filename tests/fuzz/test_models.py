@@ -18,6 +18,7 @@ from tests.fuzz.mutations import Outcomes, damaged_bytes, damaged_text, is_small
 from tests.onnx_files.models import make_model
 from tests.onnx_files.test_damaged_files import CONSTANTS, VARIED
 from tests.onnx_files.test_qdq import PAIR, qdq
+from tests.tflite_files.cases import EXACT, QUANTIZED
 
 SMALL, BACK = [1, 1, 2, 2, 3, 4, 5], [-1, -1, -2, -3, 0]
 ACTIVATIONS = ["linear", "normalize_channels_softmax", *(name for name in POINTWISE if name != "stair")]
@@ -130,6 +131,15 @@ def test_damaged_onnx_models():
     sound, outcomes = make_model(VARIED, **CONSTANTS).SerializeToString(), Outcomes()
     for chance in seeds(100):
         data = damaged_bytes(sound, chance)
+        with outcomes.of(data):
+            run_between_guards(netlap_engine.load(data).graph())
+    outcomes.assert_mixed()
+
+
+def test_damaged_tflite_models():
+    sound, outcomes = [*map(bytes, EXACT + QUANTIZED)], Outcomes()
+    for chance in seeds(400):
+        data = damaged_bytes(chance.choice(sound), chance)
         with outcomes.of(data):
             run_between_guards(netlap_engine.load(data).graph())
     outcomes.assert_mixed()

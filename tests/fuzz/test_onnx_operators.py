@@ -5,10 +5,11 @@ import onnx
 import pytest
 
 import netlap_engine
+from netlap_engine.formats.onnx.reading import operators  # noqa: F401 - fills the registry
 from netlap_engine.formats.onnx.reading.registry import FOLDED, TRANSLATED
 from tests.fuzz.mutations import Outcomes, seeds
 from tests.fuzz.test_models import run_between_guards
-from tests.onnx_files.test_node_cases import arrays, cases  # noqa: F401 - a fixture
+from tests.onnx_files.node_cases import array, cases
 
 INTEGERS = [0, 0, 1, 1, 2, 3, 5, -1, -1, -2, -7, 40_000, 2**31, 2**63 - 1, -(2**63)]
 FLOATS = [0.0, -1.0, 0.3, 2.5, 1e-40, 1e38, np.inf, np.nan]
@@ -45,7 +46,7 @@ def damage(attribute, chance):
 def damaged_model(case, chance):
     """Its first input is given at run time, or is a constant like the others."""
     model = onnx.ModelProto.FromString(case.model.SerializeToString())
-    graph, values = model.graph, arrays(case.data_sets[0][0])
+    graph, values = model.graph, [*map(array, case.data_sets[0][0])]
     for _ in range(chance.randint(1, 2)):
         at = chance.randrange(len(values) + len(graph.node[0].attribute))
         if at < len(values):
@@ -55,18 +56,23 @@ def damaged_model(case, chance):
     names, fed = [each.name for each in graph.input], int(chance.random() < 0.75 and bool(values))
     del graph.input[:]
     for name, value in list(zip(names, values, strict=True))[:fed]:
-        graph.input.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, value.shape))
+        kind = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
+        graph.input.append(onnx.helper.make_tensor_value_info(name, kind, value.shape))
     graph.initializer.extend(map(onnx.numpy_helper.from_array, values[fed:], names[fed:]))
     return model, f"{case.name}: {graph.node[0].attribute} of {[(x.shape, x.flat[:8]) for x in values]}"
 
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_every_operator_runs_or_refuses(cases):  # noqa: F811
+def test_every_operator_runs_or_refuses():
     def is_plain(case):
-        return all(x.dtype.kind in "fiub" and x.size < 10_000 for x in arrays(case.data_sets[0][0]))
+        return all(x.dtype.kind in "fiub" and x.size < 10_000 for x in map(array, case.data_sets[0][0]))
 
-    by_type = (list(filter(is_plain, cases[name])) for name in sorted({*TRANSLATED, *FOLDED}))
+    single = [case for case in cases() if len(case.model.graph.node) == 1 and is_plain(case)]
+    by_type = (
+        [case for case in single if case.model.graph.node[0].op_type == name]
+        for name in sorted({*TRANSLATED, *FOLDED})
+    )
     usable, outcomes = [each for each in by_type if each], Outcomes()
     for chance in seeds(2000):
         model, description = damaged_model(chance.choice(chance.choice(usable)), chance)

@@ -119,9 +119,7 @@ def test_a_transform_moves_landmarks_and_crops_a_tensor():
 
 def test_the_transform_of_landmarks_maps_the_crop_onto_their_turned_box():
     turn = np.array([[math.cos(0.6), -math.sin(0.6)], [math.sin(0.6), math.cos(0.6)]])
-    upright = np.array(
-        [[1, 2], [1, 5], [7, 3], [3, 6], [90, 90]]
-    )  # from the first to the second is downwards
+    upright = np.array([[1, 2], [1, 5], [7, 3], [3, 6], [90, 90]])  # the second is below the first
     settings = {"left_rotation_idx": 0, "right_rotation_idx": 1, "target_rotation_radians": math.pi / 2}
     settings |= {
         "subset_idxs": [0, 2, 3],

@@ -19,8 +19,8 @@ class AddedEngine:
 def find_added(name: str) -> AddedEngine:
     point = metadata.entry_points(group=ENTRY_POINTS)[name]
     spec = importlib.util.find_spec(point.module.partition(".")[0])
-    places = [*(spec.submodule_search_locations or [spec.origin])] if spec else []
-    if len(places) != 1 or places[0] is None or not Path(places[0]).exists():
+    places = [*(spec.submodule_search_locations or filter(None, [spec.origin]))] if spec else []
+    if len(places) != 1 or not Path(places[0]).exists():
         raise UsageError(
             f"the engine {name!r} does not lie in one folder or file, so no host can be given it"
         )

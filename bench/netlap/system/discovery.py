@@ -97,10 +97,8 @@ def _throttling(root: Path) -> Iterator[Sensor]:
         name = files.read_text(device / "type")
         if "freq" in name:  # not a fan
             part: Part = "cpu" if "cpufreq" in name else "gpu" if _part(name) == "gpu" else "other"
-            first = re.fullmatch(
-                "cpufreq-(cpu[0-9]+)", name
-            )  # each cluster has one, named after its first CPU
-            cpus = _cluster_of(root, int(first[1].removeprefix("cpu"))) if first else ()
+            first = re.fullmatch("cpufreq-cpu([0-9]+)", name)  # a cluster's, by its first CPU
+            cpus = _cluster_of(root, int(first[1])) if first else ()
             yield Sensor("throttling", name, partial(_number, device / "cur_state"), part, cpus)
     for path in _matching(root, f"{files.CPU_FOLDER}/cpu[0-9]*/thermal_throttle/core_throttle_count"):
         name = path.parent.parent.name

@@ -19,13 +19,11 @@ _IDLE = Graph(("idle",), (), ("idle",), {"idle": Tensor((1,))})
 def build_split(graph: Graph, obstacle: Callable[[Node], str | None], device: Build, host: Build) -> Program:
     """`device`'s program, except that `host` runs each node for which `obstacle` gives a reason."""
     graph = remove_dead(graph)
-    fallbacks = {
+    carried = {node.name for node in graph.nodes if isinstance(node.op, ops.Constant)} - set(graph.outputs)
+    fallbacks = {  # a constant goes wherever its readers do
         node.name: f"{', '.join(node.sources) or node.name} ({node.op.type}) {reason}"
         for node in graph.nodes
-        if (
-            node.name in graph.outputs or not isinstance(node.op, ops.Constant)
-        )  # others go with their readers
-        and (reason := obstacle(node))
+        if node.name not in carried and (reason := obstacle(node))
     }
     if not fallbacks:
         return device(graph)

@@ -30,7 +30,7 @@ def out_of_range(layer: str, fault: Outside) -> UsageError:
     return UsageError(f"{layer}: {fault}; check the inputs that it follows from")
 
 
-def _within(indices: Values, size: int) -> Values:
+def within(indices: Values, size: int) -> Values:
     if (outside := indices[(indices < -size) | (indices >= size)]).size:
         raise Outside(int(outside[0]), size)
     return indices
@@ -66,7 +66,7 @@ class Gather(Indexed):
         return (*data[: self.axis], *indices, *data[self.axis + 1 :])
 
     def places(self, data: Shape, indices: Values) -> Places:
-        return (*[slice(None)] * self.axis, _within(indices, data[self.axis]))
+        return (*[slice(None)] * self.axis, within(indices, data[self.axis]))
 
 
 class _ByElement(Indexed):
@@ -85,7 +85,7 @@ class _ByElement(Indexed):
 
     def places(self, data: Shape, indices: Values) -> Places:
         own = np.indices(indices.shape, sparse=True)
-        return (*own[: self.axis], _within(indices, data[self.axis]), *own[self.axis + 1 :])
+        return (*own[: self.axis], within(indices, data[self.axis]), *own[self.axis + 1 :])
 
 
 class _ByPoint(Indexed):
@@ -106,7 +106,7 @@ class _ByPoint(Indexed):
     def places(self, data: Shape, indices: Values) -> Places:
         batch = np.indices(indices.shape[:-1], sparse=True)[: self.batch_dims]
         sizes = data[self.batch_dims :]
-        return (*batch, *(_within(indices[..., axis], sizes[axis]) for axis in range(indices.shape[-1])))
+        return (*batch, *(within(indices[..., axis], sizes[axis]) for axis in range(indices.shape[-1])))
 
 
 class _Writing(Indexed):

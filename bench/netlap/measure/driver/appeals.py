@@ -39,9 +39,7 @@ class Appeals:
         terms = self.terms(planned)
         if self.is_in_doubt(planned, check):
             terms.tried.add("whole")
-            with contextlib.suppress(
-                RoundFailed
-            ):  # a board may lack the memory, and the record says "samples"
+            with contextlib.suppress(RoundFailed):  # without the memory, the record says "samples"
                 terms.expected = self._preparation.whole(planned)
             return True
         if check.verdict != "wrong":

@@ -138,9 +138,7 @@ class MnnEngine(peer.Peer):
         settings = {"backend": "CPU", "numThread": peer.thread_count(request), "precision": "high"}
         topology, hints = read_topology(), {}
         if len({topology.cpu(index).tier for index in request.cpus or ()}) == 1:
-            hints[_SHARE_OF_SMALLER_CORES] = (
-                100  # per cent: it goes by the machine's clusters, not the mask's
-            )
+            hints[_SHARE_OF_SMALLER_CORES] = 100  # per cent; it ignores the mask
         for key, text in request.options.items():
             if (hint := re.fullmatch("hint.([0-9]+)", key)) and text.isdecimal():
                 hints[int(hint[1])] = int(text)

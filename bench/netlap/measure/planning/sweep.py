@@ -23,16 +23,8 @@ from netlap_engine.internal import nearest
 DEFAULT_MODELS = ("darknet/darknet", "resnet18", "yolov3-tiny")
 DEFAULT_ROUNDS = 3
 MODEL_OPTIONS = ("models", "model")  # a list, and tables: together they are the sweep's models
-AXES = (
-    "size",
-    "batch",
-    "engine",
-    "device",
-    "precision",
-    "threads",
-    "cpus",
-    "pace",
-)  # with the models: the cells
+# With the models, these make the cells.
+AXES = ("size", "batch", "engine", "device", "precision", "threads", "cpus", "pace")
 STOP_OPTIONS = ("loops", "seconds", "until", "soak")  # each says when a round ends
 MAX_THREADS = 1024
 _MAX_BATCH = 65_536
@@ -221,6 +213,9 @@ def make_sweep(options: Mapping[str, object], where: Callable[[str], str] = lamb
         if first["type"] == "extra_forbidden":
             name, owner = str(first["loc"][-1]), ModelTable if len(first["loc"]) > 1 else Sweep
             problem = f"unknown option {name!r}{nearest(name, owner.model_fields)}"
+        elif first["type"] == "string_unicode":
+            written = os.fsencode(first["input"]).decode(errors="backslashreplace")
+            problem = f"{written} is not UTF-8, as a result file needs; rename it, or link to it"
         elif first["type"] == "missing":
             problem = f"a [[model]] table needs a {first['loc'][-1]}"
         elif first["loc"]:

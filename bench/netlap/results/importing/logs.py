@@ -26,6 +26,7 @@ _FAILURES = (  # those that netlap's own benchdarknet prints in place of times
 )
 _FAILURE = re.compile(rf"\s*(\S+)\s+({'|'.join(_FAILURES)}): (.*)")
 _HEADER = re.compile(r"\b(loop_count|num_threads|powersave|gpu_device|cooling_down)\s*=\s*(-?\d{1,9})\b")
+_SURELY_OURS = re.compile(r"\bloop_count = \d|  min = +[\d.]+  max = +[\d.]+  avg = +[\d.]+\s*$")
 _BANNER = re.compile(r"[\s>]*\[(\d{1,3}) (.+?)\]\s+(queueC|discrete|integrated|virtual|cpu|software|other)")
 _SOFTWARE_GPUS = re.compile(r"llvmpipe|lavapipe|swiftshader|basic render", re.IGNORECASE)
 _PROGRAMS = {"darknet": "benchdarknet", "ncnn": "benchncnn"}
@@ -60,9 +61,9 @@ class _Section:
 
 
 def looks_like_log(lines: Iterable[str], beside_others: bool) -> bool:
-    """Other benchmarks have more lines with `min =` than those that are read, so there a header must show."""
+    """Other benchmarks have more lines with `min =` than those that are read, so there one must be exact."""
     if beside_others:
-        return any(_HEADER.search(line) and "loop_count" in line for line in lines)
+        return any(map(_SURELY_OURS.search, lines))
     return any(_RESULT_START.search(line) or _HEADER.search(line) for line in lines)
 
 

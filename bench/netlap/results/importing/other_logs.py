@@ -65,9 +65,7 @@ def _sections(tool: Tool, path: Path, lines: Sequence[str], taken: set[int]) -> 
             yield from filter(None, [current])
             current = _Section(number, headings.current, shell.host)
         if figure is None:
-            if (
-                "loops" in (setting or ()) and not tool.lists_models
-            ):  # the timed runs' line follows the warm-up's
+            if "loops" in (setting or ()) and not tool.lists_models:  # it replaces the warm-up's line
                 current.settings = {k: v for k, v in current.settings.items() if not k.endswith("_us")}
             current.settings.update(setting or {})
         elif tool.lists_models or not current.figures:

@@ -27,10 +27,12 @@ LITERT = Tool(
         r"\bLoad(?:ed model|ing model from:) (?P<model>\S+)",
         r"\bUse (?P<device>gpu|npu|NNAPI|Hexagon|CoreML) ?: \[(?:1|true)\]",
         r"Explicitly applied (?!XNNPACK)(?P<device>\w+) delegate, and the model graph will be (?P<share>\w+)",
-        r"Though (?!XNNPACK)(?P<device>\w+) delegate is explicitly applied, the model graph will (?P<share>not)",
+        r"Though (?!XNNPACK)(?P<device>\w+) delegate is explicitly applied, "
+        r"the model graph will (?P<share>not)",
         # The warm-up's line looks the same, and is replaced by this one.
         rf"(?<!\): )\bcount=(?P<loops>\d+)(?: first={_N})? curr={_N}"
-        rf"(?: min=(?P<min_us>{_N}) max=(?P<max_us>{_N}) avg=.*?(?:median=(?P<median_us>{_N}) p95=(?P<p95_us>{_N}))?\s*$)?",
+        rf"(?: min=(?P<min_us>{_N}) max=(?P<max_us>{_N}) avg=.*?"
+        rf"(?:median=(?P<median_us>{_N}) p95=(?P<p95_us>{_N}))?\s*$)?",
     ),
     figures=(
         rf"Inference timings in us: Init: (?P<load_us>{_N}), First inference: (?P<first_us>{_N}),"
@@ -43,7 +45,8 @@ LITERT = Tool(
 MNN = Tool(
     "MNN benchmark",
     before=(
-        r"Forward type: \**(?P<device>[\w/]+)\** thread=(?P<threads>\d+)\**(?: precision=(?P<precision_mode>\d))?",
+        r"Forward type: \**(?P<device>[\w/]+)\** thread=(?P<threads>\d+)\**"
+        r"(?: precision=(?P<precision_mode>\d))?",
         r"-> Benchmarking\.\.\. loop = (?P<loops>\d+)",
     ),
     figures=(
@@ -79,7 +82,8 @@ ONNX_RUNTIME = Tool(
 OPENVINO = Tool(
     "benchmark_app",
     before=(
-        rf"benchmark_app(?:\.exe|\.py)? (?:.* )?(?:-m|--path_to_model)[ =]{_FILE.format('xml|onnx|tflite|pb|pdmodel|blob')}",
+        r"benchmark_app(?:\.exe|\.py)? (?:.* )?(?:-m|--path_to_model)[ =]"
+        + _FILE.format("xml|onnx|tflite|pb|pdmodel|blob"),
         r"\[Step 1/11\]",
         r"\] +NETWORK_NAME: (?P<network>\S+)",
         r"\] +INFERENCE_NUM_THREADS: (?P<threads>\d+)",

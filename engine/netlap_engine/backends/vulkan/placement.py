@@ -12,7 +12,7 @@ from netlap_engine.backends.vulkan.memory import Buffer, Location, Use
 from netlap_engine.backends.vulkan.plan import schedule
 from netlap_engine.backends.vulkan.plan.dispatch import Dispatch
 from netlap_engine.backends.vulkan.plan.layout import Block, Region
-from netlap_engine.weights import Array, Shape
+from netlap_engine.weights import Shape, Values
 
 Locations = dict[Block, Location]
 
@@ -58,6 +58,6 @@ def place_filled(device: Device, stream: Stream, blocks: Sequence[Block], closer
     return locations
 
 
-def mapped(location: Location, shape: Shape) -> Array:
+def mapped(location: Location, shape: Shape, dtype: str = "float32") -> Values:
     """An input or output, as the host sees it."""
-    return np.ndarray(shape, np.float32, location.buffer.mapped, location.offset)
+    return np.ndarray(shape, dtype, location.buffer.mapped, location.offset)

@@ -17,13 +17,15 @@ from netlap_engine.backends.vulkan.device import Device, open_device
 from netlap_engine.backends.vulkan.gpu import LIMITS_VARIABLE, parse_device
 from netlap_engine.backends.vulkan.pipelines import Pipelines
 from netlap_engine.backends.vulkan.plan import schedule, tiling
+from netlap_engine.backends.vulkan.plan.dispatch import Indices
 from netlap_engine.backends.vulkan.plan.layout import Block
 from netlap_engine.backends.vulkan.plan.lower import lower, obstacle
 from netlap_engine.backends.vulkan.recorder import Recorder, Stopwatch
 from netlap_engine.backends.vulkan.tuner import Tuner
 from netlap_engine.errors import UnsupportedError, UsageError
 from netlap_engine.graph import Graph
-from netlap_engine.weights import Array
+from netlap_engine.ops.indexing import Outside, out_of_range, within
+from netlap_engine.weights import Array, Values
 
 # What a GPU that hangs may still be using. Freeing it could crash the process, so it is kept to the end.
 _abandoned: list[ExitStack] = []
@@ -51,6 +53,8 @@ class VulkanProgram(Program):
         self._stream: Stream | None = None
         self._inputs: dict[str, Array] = {}  # these and the outputs are views of mapped memory
         self._outputs: dict[str, Array] = {}
+        self._indices: list[tuple[Indices, Values]] = []
+        self._not_floats = [name for name in graph.outputs if graph.dtype(name) != "float32"]
         self._timed: tuple[Stopwatch, list[Submit]] | None = None  # recorded when first needed
         try:
             self._device = open_device(index, self._closer)
@@ -64,7 +68,7 @@ class VulkanProgram(Program):
         stream = self._send(inputs)
         stream.start(self._plain)
         stream.finish()
-        return self._receive()
+        return self._receive(inputs)
 
     def profile(self, inputs: Mapping[str, Array]) -> Timing:
         stopwatch, submits = self._timed = self._timed or self._record_timed()
@@ -74,7 +78,7 @@ class VulkanProgram(Program):
         stream.start(submits)
         stream.finish()
         computed = time.perf_counter()
-        self._receive()
+        self._receive(inputs)
         end = time.perf_counter()
 
         times = stopwatch.read()
@@ -88,7 +92,7 @@ class VulkanProgram(Program):
         )
 
     def close(self) -> None:
-        self._inputs, self._outputs = {}, {}
+        self._inputs, self._outputs, self._indices = {}, {}, []
         if os.getpid() == self._process and (self._stream is None or self._stream.is_idle()):
             self._closer.close()
         else:
@@ -112,6 +116,9 @@ class VulkanProgram(Program):
             return {name: placement.mapped(locations[named[name]], graph.shape(name)) for name in named}
 
         self._inputs, self._outputs = mapped(plan.inputs), mapped(plan.outputs)
+        for each in plan.indices:
+            target = placement.mapped(locations[each.block], graph.shape(each.name), "uint32")
+            self._indices.append((each, target))
         self._submits = schedule.submits(waves, device.limits)
         self._recorder = Recorder(device, pipelines, plan.dispatches, locations, closer)
         self._plain = self._recorder.record(stream, self._submits)
@@ -144,10 +151,19 @@ class VulkanProgram(Program):
         for name, target in self._inputs.items():
             # On one thread: four made this copy slower, and saved only 0.2 ms of yolov3's output.
             np.copyto(target, inputs[name])
+        for each, target in self._indices:
+            indices = each.known.load().reshape(target.shape) if each.known else inputs[each.name]
+            try:
+                target[...] = within(indices, each.size) % each.size
+            except Outside as fault:
+                raise out_of_range(each.layer, fault) from None
         return stream
 
-    def _receive(self) -> dict[str, Array]:
-        return {name: source.copy() for name, source in self._outputs.items()}
+    def _receive(self, inputs: Mapping[str, Values]) -> dict[str, Values]:
+        outputs = {name: source.copy() for name, source in self._outputs.items()}
+        for name in self._not_floats:  # a truth value, or an input that is asked for again
+            outputs[name] = inputs[name].copy() if name in inputs else outputs[name].astype(bool)
+        return outputs
 
 
 def _named_apart(steps: Iterable[Step]) -> tuple[Step, ...]:

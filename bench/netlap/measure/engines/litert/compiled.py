@@ -19,7 +19,7 @@ from netlap.shapes import Array
 from netlap_engine import Step
 
 _FIRST = c_size_t(0)  # of the model's signatures
-_OPERATOR, _IN_A_DELEGATE = 0b0010, 0b1100  # types of event
+_OPERATOR, _WITHIN_A_DELEGATE, _INSTEAD_OF_A_DELEGATE = 2, 4, 8  # types of event
 _KEEP = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda payload: None)  # Python owns the options' text
 
 
@@ -131,11 +131,13 @@ def _lock(buffer: Any, mode: int) -> ctypes.c_void_p:
 
 
 def _steps(events: list[Any]) -> Iterator[tuple[Step, float]]:
-    """A delegate is one operator of the model. If it reports its own operators, they follow it."""
-    events = [event for event in events if event.type & (_OPERATOR | _IN_A_DELEGATE)]
+    """A delegate is one operator of the model. It may report its own operators after that one, or instead."""
+    events = [
+        each for each in events if each.type & (_OPERATOR | _WITHIN_A_DELEGATE | _INSTEAD_OF_A_DELEGATE)
+    ]
     for index, event in enumerate(events):
         following = events[index + 1 : index + 2]
-        if event.type & _OPERATOR and following and following[0].type & _IN_A_DELEGATE:
+        if event.type & _OPERATOR and following and following[0].type & _WITHIN_A_DELEGATE:
             continue
         kernel = event.tag.decode()
         kind = kernel.partition(" (")[0]

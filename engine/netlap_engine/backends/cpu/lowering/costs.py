@@ -228,9 +228,8 @@ def _winograd_cycles(
     positions = size * size
     blocks, chunks = ceil_div(patches, choice.block), ceil_div(problem.filters, choice.chunk)
 
-    per_value = (
-        2.0 + 0.15 * size + 0.5 * (size % 2) * (problem.stride == 1)
-    )  # for a vector at one position, both passes
+    # For a vector at one position, both passes.
+    per_value = 2.0 + 0.15 * size + 0.5 * (size % 2) * (problem.stride == 1)
     forward = patches * positions * ceil_div(problem.channels, lanes) * per_value
     back = patches * positions * ceil_div(problem.filters, lanes) * per_value * 0.9
     steps = depth // machine.arithmetic.pack

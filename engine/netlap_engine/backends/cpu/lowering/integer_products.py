@@ -111,9 +111,8 @@ def _by_filter(plan: CpuPlan, node: Node, zero: View) -> dict[str, View]:
     filters = range(weight.shape[0])
 
     def fresh(element: Element) -> View:
-        return View.fresh((len(filters) + LINE,), element=element).part(
-            0, filters
-        )  # it is read in whole vectors
+        """With room after it, since it is read in whole vectors."""
+        return View.fresh((len(filters) + LINE,), element=element).part(0, filters)
 
     ends = {"bias": fresh(INT32)}
     apply(

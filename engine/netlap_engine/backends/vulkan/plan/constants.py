@@ -10,7 +10,10 @@ ACTIVATIONS = (
     *("softplus", "mish", "gelu", "gelu_tanh", "hard_sigmoid", "hard_swish", "lhtan", "plse", "stair"),
     *("abs", "erf", "exp", "log", "sqrt", "power"),
 )
-ARITHMETIC = ("add", "sub", "mul", "div", "max", "min", "multiply_add")
+ARITHMETIC = (
+    *("add", "sub", "mul", "div", "max", "min", "multiply_add", "where"),
+    *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
+)
 LANE_OPERATIONS = ("softmax", "layer_norm", "sum", "mean", "max")
 
 

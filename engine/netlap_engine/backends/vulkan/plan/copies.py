@@ -76,7 +76,7 @@ def elementwise(
             readings.append(view)
         else:
             readings.append((operand.source.block, as_lookup(operand.as_matrix(result.axis))))
-    accesses, bindings = _bind_operands(builder, readings)
+    accesses, bindings = bind_operands(builder, readings)
     values = {
         "OPERATION": constants.ARITHMETIC.index(operation),
         **constants.of_activations(*activations),
@@ -98,7 +98,7 @@ def download(builder: Builder, value: Value) -> Block:
     """Layers that only move values cost nothing more here, and then make this one of the steps."""
     terms = _few_terms(builder, value, max(len(value.shape) - 1, 0))
     rows, lookups = _smallest_tables(terms, value.shape)
-    accesses, bindings = _bind_operands(
+    accesses, bindings = bind_operands(
         builder, [(term.source.block, lookup) for term, lookup in zip(terms, lookups, strict=True)]
     )
     size, is_transfer = math.prod(value.shape), not value.sources
@@ -130,7 +130,7 @@ def _few_terms(builder: Builder, value: Value, axis: int) -> list[Term]:
     return terms
 
 
-def _bind_operands(builder: Builder, readings: Sequence[Reading]) -> tuple[Mapping[str, int], list[Binding]]:
+def bind_operands(builder: Builder, readings: Sequence[Reading]) -> tuple[Mapping[str, int], list[Binding]]:
     accesses, bindings = {}, []
     tables: list[NDArray[np.int32]] = []
     for name, reading in zip(_OPERAND_NAMES, readings, strict=False):

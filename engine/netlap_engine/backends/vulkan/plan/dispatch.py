@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from netlap_engine.backends.base import Step
 from netlap_engine.backends.vulkan.plan.layout import Block
+from netlap_engine.weights import Weight
 
 Constants = Mapping[str, int | float]
 
@@ -67,7 +68,19 @@ class Dispatch:
 
 
 @dataclass(frozen=True)
+class Indices:
+    """An integer tensor, which the host checks against an axis and sends as it is."""
+
+    name: str
+    block: Block
+    size: int  # of the axis
+    layer: str
+    known: Weight | None  # if it is a constant, and no input
+
+
+@dataclass(frozen=True)
 class GpuPlan:
     dispatches: tuple[Dispatch, ...]  # in an order in which they can run
     inputs: Mapping[str, Block]  # those that are read
     outputs: Mapping[str, Block]
+    indices: tuple[Indices, ...] = ()

@@ -22,12 +22,12 @@ def _has_function(graph: Graph, node: Node) -> bool:
 
 @lowers(ops.Activation, when=_has_function)
 def activation(planner: Planner, node: Node, op: ops.Activation) -> View:
-    return _dispatch(planner, replace(node, epilogue=Epilogue(op)), "add")
+    return dispatch(planner, replace(node, epilogue=Epilogue(op)), "add")
 
 
 @lowers(ops.Binary, when=_has_function)
 def binary(planner: Planner, node: Node, op: ops.Binary) -> View:
-    return _dispatch(planner, node, op.kind)
+    return dispatch(planner, node, op.kind)
 
 
 @lowers(ops.Affine, ops.BatchNorm)  # which arrives as an Affine
@@ -36,10 +36,10 @@ def affine(planner: Planner, node: Node, op: ops.Affine) -> View:
     per_position = (shape[op.axis], *[1] * (len(shape) - op.axis - 1))
     weights = (node.weights[role] for role in ("scale", "bias") if role in node.weights)
     factors = (planner.builder.constant(weight, per_position) for weight in weights)
-    return _dispatch(planner, node, "multiply_add", *factors)
+    return dispatch(planner, node, "multiply_add", *factors)
 
 
-def _dispatch(planner: Planner, node: Node, operation: str, *constants: Value) -> View:
+def dispatch(planner: Planner, node: Node, operation: str, *constants: Value) -> View:
     builder, step = planner.builder, planner.step(node)
     operands = [planner.values[name] for name in node.inputs]
     stored_axes = (axis for operand in operands if operand.shape == step.shape for axis in operand.views)

@@ -34,19 +34,27 @@ def obstacle(graph: Graph, node: Node, limits: Limits, precision: str) -> str | 
 def lower(graph: Graph, limits: Limits, precision: str) -> GpuPlan:
     graph = prepare.expand_heads(fuse_pooling(optimise(graph), grouped=False))
     builder = Builder(limits, precision)
-    planner, readers = Planner(graph, builder), graph.readers()
+    planner, used = (
+        Planner(graph, builder),
+        {*graph.outputs, *(x for node in graph.nodes for x in _values_of(node))},
+    )
     inputs = {}
     for name in graph.inputs:
-        if name in readers or name in graph.outputs:
+        if name in used:
             view = planner.result(name, planner.free_axis(name))
             inputs[name] = copies.upload(builder, name, view.shape, view)
             planner.values[name] = Value(name, "Input", view.shape, views={view.axis: view})
-    for node in graph.nodes:
+    for node in (node for node in graph.nodes if node.name in used):
         builder.current_sources = node.sources
         planner.values[node.name] = _lower_node(planner, node)
     builder.current_sources = ()
     outputs = {name: copies.download(builder, planner.values[name]) for name in graph.outputs}
-    return GpuPlan(tuple(builder.dispatches), inputs, outputs)
+    return GpuPlan(tuple(builder.dispatches), inputs, outputs, tuple(planner.indices))
+
+
+def _values_of(node: Node) -> tuple[str, ...]:
+    """What it reads, but for indices."""
+    return node.inputs[:1] if isinstance(node.op, ops.Gather) else node.reads
 
 
 def _lower_node(planner: Planner, node: Node) -> Value:
@@ -66,7 +74,7 @@ def _lower_node(planner: Planner, node: Node) -> Value:
 
 def _credit_free_layers(planner: Planner, node: Node, first: int) -> None:
     """Layers that needed no dispatch are listed with the first step that reads their result."""
-    free = [source for name in node.reads for source in planner.values[name].take_sources()]
+    free = [source for name in _values_of(node) for source in planner.values[name].take_sources()]
     dispatches = planner.builder.dispatches
     for index in range(first, len(dispatches)):
         step = dispatches[index].step

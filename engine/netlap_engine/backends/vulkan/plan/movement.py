@@ -10,11 +10,21 @@ from netlap_engine.backends.registry import all_float
 from netlap_engine.backends.vulkan.plan import copies, prepare
 from netlap_engine.backends.vulkan.plan.layout import HOLE, Term, Value, merge_terms
 from netlap_engine.backends.vulkan.plan.planner import Planner, lowers
+from netlap_engine.backends.vulkan.plan.truth import is_held
 from netlap_engine.graph import Graph, Node, Op
 from netlap_engine.weights import Shape, Stored
 
 
-@lowers(ops.Constant, only_moves=True)
+def _is_held(graph: Graph, node: Node) -> bool:
+    return is_held(graph, node.name)
+
+
+def _serves_others(graph: Graph, node: Node) -> bool:
+    """An integer is here only for readers that have allowed for it."""
+    return node.name not in graph.outputs or _is_held(graph, node)
+
+
+@lowers(ops.Constant, when=_serves_others, only_moves=True)
 def constant(planner: Planner, node: Node, op: ops.Constant) -> Value:
     return planner.builder.constant(node.weights["value"], op.shape)
 
@@ -24,7 +34,8 @@ def _picks_pixels(graph: Graph, node: Node) -> bool:
 
 
 @lowers(ops.Resize, when=_picks_pixels, only_moves=True)
-@lowers(ops.Broadcast, ops.Identity, ops.Reshape, ops.Slice, ops.Transpose, ops.Upsample, only_moves=True)
+@lowers(ops.Broadcast, ops.Identity, ops.Reshape, ops.Slice, ops.Transpose, when=_is_held, only_moves=True)
+@lowers(ops.Upsample, only_moves=True)
 def move(planner: Planner, node: Node, op: Op) -> Value:
     reference: Any = op.reference  # it moves addresses as well as it does values
     return planner.operand(node).moved(lambda addresses: reference([addresses], {}))
@@ -42,7 +53,7 @@ def pad(planner: Planner, node: Node, op: ops.Pad) -> Value:
     return replace(padded, terms=(*padded.terms, Term(filler.source, border)))
 
 
-@lowers(ops.Concat, only_moves=True)
+@lowers(ops.Concat, when=_is_held, only_moves=True)
 def concat(planner: Planner, node: Node, op: ops.Concat) -> Value:
     if prepare.joins_channels(planner.graph, node, planner.builder.vector):
         return _join_in_place(planner, node)

@@ -105,7 +105,7 @@ def pack_flat(weight: Weight, vector: int) -> Block:
 
     def content() -> Iterator[NDArray[Any]]:
         for _, slab in weight.slabs():
-            yield _in_precision(slab, vector)
+            yield _in_precision(slab.astype(np.float32, copy=False), vector)
         yield _in_precision(np.zeros(-weight.size % vector, np.float32), vector)
 
     nbytes = ceil_div(weight.size, vector) * VECTOR_BYTES

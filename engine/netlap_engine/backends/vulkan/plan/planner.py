@@ -4,10 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from netlap_engine import ops
 from netlap_engine.backends.base import Step
 from netlap_engine.backends.registry import Condition, Registry, all_float
 from netlap_engine.backends.vulkan.plan import prepare
 from netlap_engine.backends.vulkan.plan.builder import Builder
+from netlap_engine.backends.vulkan.plan.dispatch import Indices
 from netlap_engine.backends.vulkan.plan.layout import Value, View
 from netlap_engine.graph import Graph, Node, Op
 
@@ -18,6 +20,8 @@ class Planner:
         self.builder = builder
         self.homes = prepare.homes_in_joins(graph, builder)
         self.values: dict[str, Value] = {}
+        self.constants = {n.name: n.weights["value"] for n in graph.nodes if isinstance(n.op, ops.Constant)}
+        self.indices: list[Indices] = []
         self._wanted_axes = prepare.wanted_axes(graph)
 
     def operand(self, node: Node, index: int = 0) -> Value:

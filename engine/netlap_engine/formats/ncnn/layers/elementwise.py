@@ -11,23 +11,8 @@ from netlap_engine.ops import Activation
 from netlap_engine.ops.reduction import LOWEST
 
 OPERATIONS = (  # one that begins with r- takes its operands in reverse
-    *(
-        "add",
-        "sub",
-        "mul",
-        "div",
-        "max",
-        "min",
-        "pow",
-        "r-sub",
-        "r-div",
-        "r-pow",
-        "atan2",
-        "r-atan2",
-        "fmod",
-        "r-fmod",
-        "logaddexp",
-    ),
+    *("add", "sub", "mul", "div", "max", "min", "pow", "r-sub", "r-div", "r-pow"),
+    *("atan2", "r-atan2", "fmod", "r-fmod", "logaddexp"),
     *("floor_divide", "r-floor_divide", "remainder", "r-remainder"),
 )
 _SMALLEST_DIVISOR = 1e-37  # whose inverse is still a float32

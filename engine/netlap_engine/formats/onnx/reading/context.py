@@ -1,5 +1,6 @@
 """What the translation of one node can see and do."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -13,7 +14,7 @@ from netlap_engine.formats.constants import MAX_PIECES, MAX_RANK, Budget, Coded,
 from netlap_engine.formats.onnx.reading.codes import Codes
 from netlap_engine.formats.onnx.reading.model import Body, Operation
 from netlap_engine.formats.onnx.reading.tensors import held_as, widened
-from netlap_engine.graph import GraphBuilder, Op
+from netlap_engine.graph import GraphBuilder, Op, format_shape
 from netlap_engine.ops.checks import require
 from netlap_engine.weights import Shape, Weight
 
@@ -193,6 +194,10 @@ class Context:
         return np.asarray(op.reference(arrays, {}))
 
     def reshape(self, value: Value, shape: Sequence[int]) -> Value:
+        own = self.shape_of(value)
+        require(
+            math.prod(own) == math.prod(shape), f"{format_shape(own)} cannot become {format_shape(shape)}"
+        )
         require(len(shape) <= MAX_RANK, f"its result is over the limit of {MAX_RANK} axes")
         return value if self.shape_of(value) == tuple(shape) else self.move(ops.Reshape(tuple(shape)), value)
 

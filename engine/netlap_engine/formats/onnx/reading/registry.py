@@ -22,12 +22,8 @@ TRANSLATED: dict[str, Operator] = {}  # into nodes, which are evaluated at once 
 FOLDED: dict[str, Operator] = {}  # computed by NumPy in any data type, and preferred if every input is known
 CONTROL_FLOW = ("If", "Loop", "Scan")  # never folded whole, since their subgraphs read more than their inputs
 SIZED_BY_DATA = ("Compress", "NonMaxSuppression", "NonZero", "Unique")  # these begin a model's tail
-NEEDED_INPUTS = {
-    "Shape": 0,
-    "Size": 0,
-    "EyeLike": 0,
-    "CastLike": 1,
-}  # of later inputs, only the shape or type matters
+# Of later inputs, only the shape or type matters.
+NEEDED_INPUTS = {"Shape": 0, "Size": 0, "EyeLike": 0, "CastLike": 1}
 
 
 def _registrar(table: dict[str, Operator]) -> Callable[..., Callable[[Translate], Translate]]:

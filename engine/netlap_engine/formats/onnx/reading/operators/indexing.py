@@ -20,9 +20,7 @@ def _indexed(node: Context, op: Indexed) -> Value:
     if node.is_known(1) and not node.known(1).size and node.count == 3:
         return node.value(0)
     data, indices, *updates = map(node.tensor, range(node.count))
-    if node.guard is not None and not node.is_known(
-        1
-    ):  # in a branch that is not taken, any index is in order
+    if node.guard is not None and not node.is_known(1):  # a branch that is not taken may have any index
         indices = node.where(node.guard, indices, node.like(indices, 0))
     if node.is_known(0):
         node.codes.looked_up.add(node.operation.outputs[0])
