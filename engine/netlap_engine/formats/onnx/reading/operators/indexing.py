@@ -84,8 +84,9 @@ def _is_at(node: Context, places: str, axis: int, count: int) -> str:
 
 @translates("OneHot", inputs=3, axis=ANY)
 def _one_hot(node: Context) -> str:
+    require(1 <= node.number(1, 0) < 2**31, "its depth must be from 1 to 2,147,483,647")
+    require(node.shape(2) == (2,), "it needs two values")
     shape, depth = node.shape(), int(node.number(1, 0))
-    require(depth >= 1 and node.shape(2) == (2,), "it needs a depth of 1 or more, and two values")
     axis = node.axis(node["axis"], len(shape) + 1)
     places = lowering.reshape(
         node.graph, node.cast(node.tensor(), "int64"), (*shape[:axis], 1, *shape[axis:])

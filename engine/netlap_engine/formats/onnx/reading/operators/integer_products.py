@@ -31,6 +31,7 @@ def _by_filters(node: Context, rows: Known, spare_axes: int, product: Callable[[
     of the zero point multiplies the sum under each filter.
     """
     require(rows.dtype.name in ("int8", "uint8"), f"it multiplies int8 or uint8, not {rows.dtype}")
+    require(rows.size > 0, "its second input is empty")
     zeros = node.known(3).astype(np.int16).ravel() if node.has(3) else np.zeros(1, np.int16)
     require(zeros.size in (1, len(rows)), f"it has {zeros.size} zero points for {len(rows)} filters")
     key = node.key(1), node.has(3) and node.key(3), rows.shape
