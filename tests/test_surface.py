@@ -31,7 +31,7 @@ INTERNAL = {
     "Engine": {
         *("accelerators", "after_first_run", "arranged", "describe", "detects", "int8_formats", "judge"),
         *("judge_name", "profiles", "reads", "rehearse", "safer_options", "steps", "takes_converted", "tune"),
-        "uses_vulkan",
+        *("confirmed", "uses_vulkan"),
     },
     "Gpu": {"limits", "timestamp_period_ns"},
     "Graph": {

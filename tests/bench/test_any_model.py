@@ -10,7 +10,12 @@ import pytest
 
 from netlap import read_layers, read_results
 from netlap.measure.engines import x86
+from netlap.measure.engines.base import Accelerator
+from netlap.measure.engines.onnxruntime.accelerated import placement_of
+from netlap.measure.engines.onnxruntime.providers import Provider
+from netlap.measure.engines.placement import Placement
 from netlap.results.reader import read_records
+from netlap_engine import Step
 from tests.bench.harness import netlap, two_cpus
 from tests.bench.peers import assert_right, installed, measure
 from tests.onnx_files.models import parsed
@@ -199,6 +204,13 @@ def test_an_emulated_npu_is_listed_as_software_and_never_ranked(qnn, capsys):
     status, out, _ = netlap(capsys, "run", "plain.onnx", *options, "--out", qnn.out)
     assert status == 0 and read_results(qnn.out).engine.tolist() == ["netlap", "onnxruntime"]
     assert "qnn" not in out.partition("Best settings")[2]
+
+
+def test_a_provider_that_does_not_compile_is_placed_by_a_profiled_run():
+    ran = [("Conv", "GpuProvider"), ("MemcpyToHost", "GpuProvider"), ("Det", "CPUExecutionProvider")]
+    steps = [Step(f"n{index}", kind, (), where, (), 0, 0) for index, (kind, where) in enumerate(ran)]
+    provider = Provider(Accelerator("gpu", "a GPU"), "GpuProvider")
+    assert placement_of(steps, provider) == Placement(1, 1, ["n2 (Det)"])
 
 
 def test_an_accelerator_that_is_not_there_is_one_line_with_what_would_work(qnn, capsys):

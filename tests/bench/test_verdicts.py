@@ -122,3 +122,13 @@ def test_cold_and_warm_starts_are_kept_apart(desk, monkeypatch):
     assert [each.effective.details["code_cache"] for each in (cold, warm)] == ["cold", "warm"]
     assert row.compile_ms == warm.compile_ms
     assert row.cold_ready_ms == pytest.approx(cold.load_ms + cold.compile_ms + cold.first_ms)
+
+
+def test_a_variance_that_cancels_is_no_fault_even_where_the_inputs_are_integers(desk):
+    text = """(int32[1,512,8] ids) => (float[1,512,8] y) {
+        f = Cast<to=1>(ids) x = Mul(f, small) near = Add(x, offset) squares = Mul(near, near)
+        m = ReduceMean<axes=[1]>(near) q = ReduceMean<axes=[1]>(squares) mm = Mul(m, m) v = Sub(q, mm)
+        d = Sub(near, m) y = Div(d, v) }"""
+    (desk.folder / "norm.onnx").write_bytes(parsed(text, small=np.float32(2e-2), offset=np.float32(0.7)))
+    (row,) = run_sweep("norm.onnx", **{**QUICK, "engine": "netlap"}).itertuples()
+    assert (row.status, row.check) == ("ok", "unchecked") and row.error > 1e-4

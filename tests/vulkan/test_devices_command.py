@@ -111,7 +111,9 @@ def test_a_probe_catches_wrong_results(gpu, monkeypatch):
     from netlap_engine.backends.vulkan.program import VulkanProgram
 
     right = VulkanProgram._receive
-    monkeypatch.setattr(VulkanProgram, "_receive", lambda self: {k: 1.01 * v for k, v in right(self).items()})
+    monkeypatch.setattr(
+        VulkanProgram, "_receive", lambda *given: {k: 1.01 * v for k, v in right(*given).items()}
+    )
     with pytest.raises(netlap_engine.DeviceError, match="in fp32 came out wrong"):
         probe.try_device(gpu)
 

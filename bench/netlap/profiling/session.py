@@ -48,9 +48,8 @@ def _profile(
             engine.after_first_run()
             if check.verdict != "wrong" and not appeals.is_in_doubt(planned, check):
                 say("timing")
-                return replace(check, message=unjudged or check.message), breakdown.measure(
-                    engine, settings, inputs, loops
-                )
+                measured = breakdown.measure(engine, engine.confirmed(settings, inputs), inputs, loops)
+                return replace(check, message=unjudged or check.message), measured
         if not appeals.hear(planned, terms.expected or usual, check):
             return check, None
         for key, value in terms.safer_options.items():

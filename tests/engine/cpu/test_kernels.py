@@ -180,6 +180,13 @@ def test_pooling(data, depth, window, kind, target):
     check_on_cpu(graph.done(graph.add(ops.Activation("clip", -9, 9), pooled)), **target)
 
 
+@pytest.mark.parametrize("kind", ["max", "mean"])
+def test_pooling_windows_that_lie_wholly_in_the_padding(kind):
+    graph = Sketch()
+    pooled = graph.add(ops.Pool(kind, ops.Window((1, 1), pads=(2, 2, 3, 0))), graph.input("x", (70, 1, 21)))
+    check_on_cpu(graph.done(graph.add(ops.Activation("clip", -9, 9), pooled)))
+
+
 @examples
 @given(
     st.data(), channels, pairs(1, 12), pairs(1, 30), st.sampled_from(["linear", "floor", "round_up"]), targets

@@ -161,7 +161,7 @@ def _excused(
     if found.error <= explained:
         if explained <= _WIDEST:
             return replace(cleared, tolerance=explained)
-        return replace(cleared, blind="changes as much when only the input is rounded")
+        return replace(cleared, blind="changes as much when only the input and sums are rounded")
     if array.size != output.size or output.boxes or output.scores is not None:
         return found
     if distances.is_discrete(output):

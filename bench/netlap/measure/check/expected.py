@@ -27,7 +27,7 @@ class Output:
     values: Array  # flat: all of them, or what `sample` keeps
     boxes: bool = False  # a detection layer's rows, best first; `values` holds the best of them
     scores: Array | None = None  # if the values are places of the best of these, along their middle axis
-    noise: float = 0.0  # the error that rounding the input alone makes, once that has been tried
+    noise: float = 0.0  # the error that rounding only the input and sums makes, once that has been tried
 
     @property
     def is_sampled(self) -> bool:

@@ -102,6 +102,10 @@ class Engine(ABC):
     def after_first_run(self) -> None:  # noqa: B027 - most engines start their threads in `compile`
         """Untimed: pin the threads that the run has started."""
 
+    def confirmed(self, settings: Settings, inputs: Mapping[str, Array]) -> Settings:
+        """After the timing: `compile`'s settings, with what only a profiled run can tell."""
+        return settings
+
     def steps(self) -> Sequence[Step]:
         """If it can tell them without timing them."""
         return ()

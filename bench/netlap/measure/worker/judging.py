@@ -11,24 +11,18 @@ from netlap.measure.check.expected import Expected, flat, tensors_to_judge
 from netlap.measure.engines.own import load_network
 from netlap.measure.protocol.orders import ReferenceOrder, Workload, make_inputs
 from netlap.shapes import Array
-from netlap_engine.internal import inspection
+from netlap_engine.internal import inspection, verify
 
 # Relative: a step of the type, and for fp32 the 16 that a long sum loses.
 _ROUNDING = {"fp32": 2.0**-20, "fp16": 2.0**-10, "bf16": 2.0**-7, "int8": 2.0**-7}
 
 
 def judge(order: ReferenceOrder) -> Expected:
-    def run(workload: Workload) -> tuple[Expected, Mapping[str, Array]]:
-        if order.engine is None:
-            return _by_reference(workload, order.precision)
-        engine = engines.find(order.engine)()
-        outputs = engine.judge(workload)
-        return Expected.by(engine.judge_name or order.engine, outputs), outputs
-
-    expected, _ = run(order.workload)
+    expected = _expected(order)
     if order.noise_of is None:
         return expected
-    trials = [run(_nudged(order.workload, sign * _ROUNDING[order.noise_of]))[1] for sign in (1, -1)]
+    step = _ROUNDING[order.noise_of]
+    trials = [_trial(order, _nudged(order.workload, sign * step), seed) for seed, sign in enumerate((1, -1))]
     outputs = (
         replace(
             output,
@@ -39,21 +33,34 @@ def judge(order: ReferenceOrder) -> Expected:
     return replace(expected, outputs=tuple(outputs))
 
 
-def _by_reference(workload: Workload, precision: str) -> tuple[Expected, Mapping[str, Array]]:
+def _expected(order: ReferenceOrder) -> Expected:
+    workload = order.workload
+    if order.engine is not None:
+        engine = engines.find(order.engine)()
+        return Expected.by(engine.judge_name or order.engine, engine.judge(workload))
     network, inputs = load_network(workload), make_inputs(workload)
     shapes, constants = workload.input_shapes, workload.constants
     graph = network.graph(input_shapes=shapes, outputs=workload.outputs, constants=constants)
     with inspection.without_timing_warning():
         runner = network.compile(
             "reference",
-            precision=precision,
+            precision=order.precision,
             input_shapes=shapes,
             outputs=tensors_to_judge(graph),
             constants=constants,
         )
     with runner:
-        tensors = runner.run({name: inputs[name] for name in graph.inputs})
-    return Expected.of(graph, tensors), tensors
+        return Expected.of(graph, runner.run({name: inputs[name] for name in graph.inputs}))
+
+
+def _trial(order: ReferenceOrder, workload: Workload, seed: int) -> Mapping[str, Array]:
+    """Outputs that a right engine could give."""
+    if order.engine is not None:
+        return engines.find(order.engine)().judge(workload)
+    graph = load_network(workload).graph(
+        input_shapes=workload.input_shapes, outputs=workload.outputs, constants=workload.constants
+    )
+    return verify.run_with_inexact_sums(graph, make_inputs(workload), seed)
 
 
 def _nudged(workload: Workload, step: float) -> Workload:

@@ -75,6 +75,8 @@ def measure(channel: Channel, order: RoundOrder) -> None:
     )
     masks.check()
     _require_right(channel, timer.outputs, order)
+    if (confirmed := engine.confirmed(settings, inputs)) is not settings:
+        channel.send(messages.PROGRESS, effective=_effective(confirmed, masks))
     if order.profile:
         try:
             channel.send(messages.PROGRESS, profile=_profile(engine, inputs, fmean(series.samples_ms)))

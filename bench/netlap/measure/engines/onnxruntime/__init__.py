@@ -93,6 +93,15 @@ class OnnxRuntimeEngine(peer.Peer):
                 session.run(None, inputs)
             return events.as_profile(trace.read_runs(Path(session.end_profiling()))[1:])
 
+    def confirmed(self, settings: Settings, inputs: Mapping[str, Array]) -> Settings:
+        if self._accelerator is None or "placed" in settings.details:
+            return settings
+        from netlap.measure.engines.onnxruntime import accelerated, providers
+
+        steps, _ = self.profiles(inputs, 1)
+        placement = accelerated.placement_of(steps, providers.find()[self._accelerator.name])
+        return placement.settings(settings.description, self._accelerator, self._request, self._details)
+
     def judge(self, workload: Workload) -> Mapping[str, Array]:
         settings = self._ort.SessionOptions()
         settings.log_severity_level = _FATAL_ONLY
@@ -137,6 +146,8 @@ class OnnxRuntimeEngine(peer.Peer):
             session, placement, details = accelerated.open_session(
                 self._path, shapes, settings, provider, identity
             )
+        if placement is None:
+            return session, Settings(request.device, request.precision, title, details=self._details)
         return session, placement.settings(title, self._accelerator, request, self._details | details)
 
     def _apply(self, given: Mapping[str, str], settings: Any) -> dict[str, str]:

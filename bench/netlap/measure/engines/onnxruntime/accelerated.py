@@ -5,7 +5,7 @@ import json
 import tempfile
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from netlap.measure.engines.onnxruntime.providers import Provider
 from netlap.measure.engines.peer import Details
 from netlap.measure.engines.placement import Placement
 from netlap.shapes import Shape
-from netlap_engine import NetlapWarning
+from netlap_engine import NetlapWarning, Step
 from netlap_engine.internal import cache
 
 _SECTION = "contexts"
@@ -25,13 +25,17 @@ _SECTION = "contexts"
 
 def open_session(
     path: Path, shapes: Mapping[str, Shape], options: Any, provider: Provider, identity: str | None
-) -> tuple[Any, Placement, Details]:
-    """`identity` stands for the model and the settings. Without it, nothing is cached."""
+) -> tuple[Any, Placement | None, Details]:
+    """`identity` stands for the model and the settings. Without it, nothing is cached.
+
+    The session's record of its placement is whole only for a provider that compiles. For the others it
+    leaves out the nodes that were assigned before their layout was changed.
+    """
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
     if not provider.compiles or identity is None:
         session = _session(_with_fixed_shapes(path, shapes).SerializeToString(), options)
-        return session, _placement(session, provider), {}
+        return session, _placement(session, provider) if provider.compiles else None, {}
 
     key = repr((identity, _versions()))
     if (stored := cache.read(_SECTION, key)) is not None:
@@ -77,6 +81,13 @@ def _placement(session: Any, provider: Provider) -> Placement:
     placed = sum(len(part.get_nodes()) for part in parts if part.ep_name == provider.name)
     left = [node for part in parts if part.ep_name != provider.name for node in part.get_nodes()]
     return Placement(placed, len(left), [f"{node.name} ({node.op_type})" for node in left])
+
+
+def placement_of(steps: Sequence[Step], provider: Provider) -> Placement:
+    """By the nodes of a profiled run, less its copies to and from the device."""
+    nodes = [step for step in steps if not step.type.startswith("Memcpy")]
+    left = [f"{step.name} ({step.type})" for step in nodes if step.kernel != provider.name]
+    return Placement(len(nodes) - len(left), len(left), left)
 
 
 def _versions() -> list[str]:

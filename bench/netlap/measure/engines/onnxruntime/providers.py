@@ -65,7 +65,7 @@ def _plug_in(package: str) -> Provider:
     chosen = min(devices, key=lambda each: ["NPU", "GPU", "CPU"].index(each.device.type.name))
     kind = chosen.device.type.name
     if _short(name) != "qnn":
-        return Provider(Accelerator(_short(name), f"{name} ({chosen.device.vendor} {kind})"), name, (chosen,))
+        return Provider(Accelerator(_short(name), f"{name} on the {kind}"), name, (chosen,))
     if kind == "CPU":
         accelerator = Accelerator("qnn", "Qualcomm's emulator of its NPU", software=True)
     else:

@@ -26,7 +26,7 @@ def valid_taps(corner: Int, extent: int, taps: int, dilation: int) -> tuple[Int,
     """The range of taps that fall inside 0..extent, for a window that starts at `corner`."""
     first = ((0 - corner).at_least(0) + (dilation - 1)) // dilation
     stop = ((extent - corner).at_least(0) + (dilation - 1)) // dilation
-    return first, stop.at_most(taps)
+    return first.at_most(taps), stop.at_most(taps)
 
 
 @dataclass(frozen=True)
