@@ -128,7 +128,8 @@ def test_a_variance_that_cancels_is_no_fault_even_where_the_inputs_are_integers(
     text = """(int32[1,512,8] ids) => (float[1,512,8] y) {
         f = Cast<to=1>(ids) x = Mul(f, small) near = Add(x, offset) squares = Mul(near, near)
         m = ReduceMean<axes=[1]>(near) q = ReduceMean<axes=[1]>(squares) mm = Mul(m, m) v = Sub(q, mm)
-        d = Sub(near, m) y = Div(d, v) }"""
-    (desk.folder / "norm.onnx").write_bytes(parsed(text, small=np.float32(2e-2), offset=np.float32(0.7)))
+        d = Sub(near, m) w = Add(v, tiny) y = Div(d, w) }"""
+    constants = {"small": np.float32(4e-3), "offset": np.float32(0.7), "tiny": np.float32(1e-6)}
+    (desk.folder / "norm.onnx").write_bytes(parsed(text, **constants))
     (row,) = run_sweep("norm.onnx", **{**QUICK, "engine": "netlap"}).itertuples()
-    assert (row.status, row.check) == ("ok", "unchecked") and row.error > 1e-4
+    assert (row.status, row.check) == ("ok", "unchecked") and row.error > 1e-3
