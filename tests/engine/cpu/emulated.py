@@ -181,7 +181,9 @@ def instruction_set(name):
     with (
         mock.patch.object(isa, "choose", lambda *_: emulated),
         mock.patch.object(
-            compiler, "_target_machine", lambda _: _target_machine(isa.INSTRUCTION_SETS["avx2"])
+            compiler,
+            "_target_machine",
+            lambda _, triple: _target_machine(isa.INSTRUCTION_SETS["avx2"], triple),
         ),
         mock.patch.object(compiler, "cache", mock.Mock(read=lambda *key: None)),  # the code holds addresses
         mock.patch.object(Code, "call", _emulating_call),

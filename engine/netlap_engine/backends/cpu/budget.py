@@ -2,10 +2,11 @@
 
 import math
 import os
+from collections.abc import Callable
 from dataclasses import replace
 
-from netlap_engine.backends.cpu.executable import Needs
-from netlap_engine.backends.cpu.lowering import Lowered, lower
+from netlap_engine.backends.cpu.image import ProgramImage
+from netlap_engine.backends.cpu.lowering import lower
 from netlap_engine.backends.cpu.machine import Machine
 from netlap_engine.backends.cpu.memory import already_packed
 from netlap_engine.errors import UsageError
@@ -17,19 +18,21 @@ HEADROOM = 64 * MIB  # for packing and code
 WINOGRAD_LIMITS = (None, 6 * MIB, 3 * MIB // 2, 3 * MIB // 8, 0)
 
 
-def lower_within_memory(graph: Graph, machine: Machine) -> tuple[Lowered, Needs, Machine]:
-    """The fastest plan that fits; a MemoryError, before anything is allocated, if none does."""
+def image_for_this_process(graph: Graph, machine: Machine) -> ProgramImage:
     callers = sum(graph.tensors[name].nbytes for name in (*graph.inputs, *graph.outputs))
     available, cap = max(0, available_memory() - HEADROOM - callers), _cap()
+    return image_within(graph, machine, lambda image: min(cap, available + already_packed(image.constants)))
+
+
+def image_within(graph: Graph, machine: Machine, room_for: Callable[[ProgramImage], float]) -> ProgramImage:
+    """The fastest plan that fits; a MemoryError, before anything is allocated, if none does."""
     for limit in WINOGRAD_LIMITS:
         machine = replace(machine, winograd_limit=limit)
-        lowered = lower(graph, machine)
-        needs = Needs(lowered.launches, machine.threads)
-        room = min(cap, available + already_packed(needs.constants))
-        if needs.bytes <= room:
-            return lowered, needs, machine
+        image = ProgramImage(lower(graph, machine), machine)
+        if image.bytes <= (room := room_for(image)):
+            return image
     raise MemoryError(
-        f"the network needs at least {needs.bytes / MIB:,.0f} MiB, and {room / MIB:,.0f} MiB are available"
+        f"the network needs at least {image.bytes / MIB:,.0f} MiB, and {room / MIB:,.0f} MiB are available"
     )
 
 

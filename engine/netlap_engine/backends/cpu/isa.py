@@ -29,13 +29,21 @@ class InstructionSet:
         return self.architecture == "x86_64"
 
     @property
+    def is_arm(self) -> bool:
+        return self.architecture in ("aarch64", "armv7")
+
+    @property
+    def pointer_bits(self) -> int:
+        return 32 if self.architecture == "armv7" else 64
+
+    @property
     def converts_fp16(self) -> bool:
-        return not self.is_x86 or "f16c" in self.needs
+        return self.architecture == "aarch64" or "f16c" in self.needs
 
     @property
     def can_round(self) -> bool:
-        """SSE2 has no instruction that rounds floats to whole ones."""
-        return self.llvm_cpu != "x86-64"
+        """SSE2 and ARMv7 have no instruction that rounds floats to whole ones."""
+        return self.name not in ("sse", "neon-v7")
 
     def has(self, extension: str) -> bool:
         return extension in self.extensions
@@ -46,7 +54,7 @@ class InstructionSet:
 
     def tuned_for(self, cores: Collection[str | None]) -> "InstructionSet":
         """One in-order core decides, since the others run its code as well as their own."""
-        if self.is_x86 or IN_ORDER_CORES.isdisjoint(cores):
+        if self.architecture != "aarch64" or IN_ORDER_CORES.isdisjoint(cores):
             return self
         return replace(self, in_order=True)
 
@@ -74,6 +82,23 @@ INSTRUCTION_SETS = {  # best first
         _NEON_V82.extended("neon-bf16", "bf16", "bf16"),
         _NEON_V82,
         _NEON,
+    )
+}
+
+
+_RVV = InstructionSet("rvv", "riscv64", "generic-rv64", lanes=4, registers=32, needs=("v", "zvl128b"))
+# For CPUs that llvmlite does not run on, so only a bundle has them. Best first.
+CROSS_COMPILED = {
+    isa.name: isa
+    for isa in (
+        # vmla by lane is the fastest on the Cortex-A7 too, whose fused form has no lanes.
+        InstructionSet(
+            "neon-v7", "armv7", "generic", 4, 16, ("neon",), has_fma=False, multiplies_by_lane=True
+        ),
+        replace(_RVV, name="rvv-256", lanes=8, needs=("v", "zvl256b")),
+        _RVV,
+        # Without vectors, four of its 32 registers stand for one.
+        InstructionSet("rv64gc", "riscv64", "generic-rv64", lanes=4, registers=8),
     )
 }
 

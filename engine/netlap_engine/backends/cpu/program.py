@@ -9,7 +9,7 @@ import numpy as np
 from netlap_engine import affinity
 from netlap_engine.backends.base import BuildOptions, Program, Settings, Timing
 from netlap_engine.backends.cpu import isa
-from netlap_engine.backends.cpu.budget import lower_within_memory
+from netlap_engine.backends.cpu.budget import image_for_this_process
 from netlap_engine.backends.cpu.executable import Executable
 from netlap_engine.backends.cpu.kernels.arithmetic import arithmetic_for
 from netlap_engine.backends.cpu.lowering.integer_products import multiplies_codes
@@ -27,37 +27,23 @@ class CpuProgram(Program):
         topology = options.common.get("topology") or options.common.setdefault("topology", read_topology())
         threads, cpus = _threads_and_cpus(options, topology)
         cores = {topology.cpu(index).core_type for index in cpus or topology.allowed}
-        needs_int8 = options.precision == "fp32" and multiplies_codes(graph)
-        arithmetic = arithmetic_for(
-            isa.choose("int8" if needs_int8 else options.precision, cores), options.precision
-        )
+        chosen = isa.choose(precision_to_serve(graph, options.precision), cores)
+        arithmetic = arithmetic_for(chosen, options.precision)
         machine = Machine(arithmetic, topology.caches(cpus), threads)
-        lowered, needs, machine = lower_within_memory(graph, machine)
-        self._executable = Executable(graph, lowered.launches, needs, machine, memory or Memory())
+        image = image_for_this_process(graph, machine)
+        self._executable = Executable(graph, image, memory or Memory())
         self._binding = self._executable.binding
-        self.steps = lowered.steps
+        self.steps = image.steps
         self.packed = self._executable.packed
         room = min(len(set(cpus or topology.allowed)), topology.quota or threads)
         if "pool" not in options.common:
             options.common["pool"] = Pool(machine.isa, threads, cpus, crowded=threads > room)
         self._pool: Pool = options.common["pool"]
-        self._each_step = [self._job(*span) for span in itertools.pairwise((0, *lowered.step_ends))]
-        self._all_steps = self._job(0, len(lowered.launches))
-        details: dict[str, str | int] = {
-            "isa": machine.isa.name,
-            "arithmetic": f"{arithmetic.precision}-amx" if arithmetic.has_amx else arithmetic.name,
-            "low_memory": machine.winograd_limit is not None,
-            "weight_bytes": needs.weight_bytes,
-            "arena_bytes": needs.arena_bytes,
-            "code_cache": "warm" if self._executable.was_cached and self._pool.was_cached else "cold",
-        }
-        if machine.isa.in_order:
-            details["tuned_for"] = "in-order cores"
-        kind = "" if options.precision == "fp32" else f" {details['arithmetic']}"
-        description = (
-            f"{machine.isa.name}{kind} kernels{', low-memory plan' if details['low_memory'] else ''}"
-        )
-        self.settings = Settings("cpu", options.precision, description, threads, cpus, details=details)
+        self._each_step = [self._job(*span) for span in itertools.pairwise((0, *image.step_ends))]
+        self._all_steps = self._job(0, len(image.rows))
+        is_warm = self._executable.was_cached and self._pool.was_cached
+        details = {**image.details, "code_cache": "warm" if is_warm else "cold"}
+        self.settings = Settings("cpu", options.precision, image.description, threads, cpus, details=details)
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         outputs = self._binding.begin(inputs)
@@ -80,6 +66,11 @@ class CpuProgram(Program):
 
     def _job(self, first: int, stop: int) -> Job:
         return self._pool.job(self._executable.table, first, stop, *self._executable.scratch)
+
+
+def precision_to_serve(graph: Graph, precision: str) -> str:
+    """The one that the instruction set is chosen for: a float graph may quantise as it goes."""
+    return "int8" if precision == "fp32" and multiplies_codes(graph) else precision
 
 
 def _threads_and_cpus(options: BuildOptions, topology: Topology) -> tuple[int, tuple[int, ...] | None]:

@@ -54,14 +54,14 @@ def encode(values: Sequence[Vec], element: Element) -> list[Bits]:
     grid, code = element.grid, values[0].code
     if not isinstance(grid, Prescaled):  # x86 would round a value beyond 2^31 to the lowest integer
         values = [(value * multiplier(grid)).at_most(1000) for value in values]
-    narrowed = _x86_codes if code.isa.is_x86 else _arm_codes
+    narrowed = {"x86_64": _x86_codes, "aarch64": _arm_codes}.get(code.isa.architecture, _plain_codes)
     codes = narrowed([*values, *[values[-1]] * (AT_ONCE - len(values))], element.zero)
     sign = "u" if code.isa.is_x86 else "s"
     if grid.low > -128:
         codes = codes.intrinsic(f"{sign}max", codes.filled(element.stored(grid.low)))
     if grid.high < 127:
         codes = codes.intrinsic(f"{sign}min", codes.filled(element.stored(grid.high)))
-    if not code.isa.is_x86:  # NEON has no vector of four bytes, so they move as one word
+    if code.isa.is_arm:  # NEON has no vector of four bytes, so they move as one word
         return [codes.viewed(I32).shuffle([i]).viewed(I8) for i in range(len(values))]
     return [codes.shuffle(range(i * code.lanes, (i + 1) * code.lanes)) for i in range(len(values))]
 
@@ -102,3 +102,14 @@ def _arm_codes(values: Sequence[Vec], zero: int) -> Bits:
         for value in values
     )
     return packed(I8, _plus(packed(I16, a, b), zero), _plus(packed(I16, c, d), zero))
+
+
+def _plain_codes(values: Sequence[Vec], zero: int) -> Bits:
+    """Likewise, without a rounding conversion: a sum with 1.5 * 2^23 has the integer in its lowest bits."""
+
+    def shorts(value: Vec) -> Bits:
+        inside = (value > -128 - zero).pick(value.at_most(127 - zero), -128 - zero)
+        return (inside + 1.5 * 2**23).to_bits().viewed(I32).converted("trunc", I16)
+
+    codes = Bits.joined([*map(shorts, values)]).converted("trunc", I8)
+    return codes.apply("add", zero) if zero else codes

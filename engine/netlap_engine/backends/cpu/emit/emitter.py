@@ -17,8 +17,11 @@ def _lane_numbers(numbers: tuple[int, ...]) -> Any:
 
 
 class Emitter:
-    def __init__(self, module: Any, name: str, parameters: Sequence[Any], isa: InstructionSet) -> None:
+    def __init__(
+        self, module: Any, name: str, parameters: Sequence[Any], isa: InstructionSet, bits: int | None = None
+    ) -> None:
         self.isa = isa
+        self.word = ir.IntType(bits or isa.pointer_bits)  # the type of an Int
         self.lanes = isa.lanes
         self.may_estimate = False  # whether 14 bits of a function are enough, and faster to get
         self.function = ir.Function(module, ir.FunctionType(ir.VoidType(), parameters), name)

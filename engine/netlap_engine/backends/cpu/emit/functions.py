@@ -45,11 +45,28 @@ def _estimate(x: Vec, function: str) -> Vec:
     ).to_vec()
 
 
+def _refined_inverse(x: Vec) -> Vec:
+    """ARMv7's NEON cannot divide. Its estimate has 8 bits, and each of Newton's steps doubles them."""
+
+    def inverse(part: Bits) -> Bits:
+        estimate = part.instruction("arm.neon.vrecpe.v4f32", part)
+        for _ in range(2):
+            estimate = estimate.apply("fmul", part.instruction("arm.neon.vrecps.v4f32", part, estimate))
+        return estimate
+
+    firsts = range(0, x.code.lanes, 4)
+    return Bits.joined([inverse(x.to_bits().shuffle(range(first, first + 4))) for first in firsts]).to_vec()
+
+
 def _over(x: Vec | None, y: Vec) -> Vec:
     """x / y, or 1 / y."""
-    if not y.code.may_estimate:
+    if y.code.isa.architecture == "armv7":
+        inverse = _refined_inverse(y)
+    elif y.code.may_estimate:
+        inverse = _estimate(y, "rcp")
+    else:
         return 1 / y if x is None else x / y
-    return _estimate(y, "rcp") if x is None else x * _estimate(y, "rcp")
+    return inverse if x is None else x * inverse
 
 
 def _exp_parts(x: Vec, bias: int = 0) -> tuple[Vec, Vec]:

@@ -11,7 +11,7 @@ from llvmlite import ir
 from netlap_engine.backends.cpu.elements import FLOAT32, INT32, Element
 from netlap_engine.backends.cpu.emit.code import Code
 from netlap_engine.backends.cpu.emit.conversions import AT_ONCE, decode, encode, type_of
-from netlap_engine.backends.cpu.emit.values import I8, I32, I64, Bits, Flag, Index, Int, Value, Vec
+from netlap_engine.backends.cpu.emit.values import I8, I32, Bits, Flag, Index, Int, Value, Vec
 
 
 class Pointer(Value):
@@ -48,12 +48,13 @@ class Pointer(Value):
         if stride == 1:
             return self.load_units(count, type_of(self.element))
         if stride == 0:
-            return self._lane_by_lane([self]).shuffle([0] * count)
+            is_riscv = self.code.isa.architecture == "riscv64"  # where LLVM sees no splat in a shorter vector
+            return self._lane_by_lane([self], count if is_riscv else 1).shuffle([0] * count)
         return self._lane_by_lane([self + lane * stride for lane in range(count)])
 
-    def _lane_by_lane(self, places: list[Pointer]) -> Bits:
+    def _lane_by_lane(self, places: list[Pointer], count: int = 0) -> Bits:
         builder, scalar = self.code.builder, type_of(self.element)
-        vector = ir.Constant(ir.VectorType(scalar, len(places)), ir.Undefined)
+        vector = ir.Constant(ir.VectorType(scalar, count or len(places)), ir.Undefined)
         for lane, place in enumerate(places):
             value = builder.load(place.ir, align=self.element.size, typ=scalar)
             vector = builder.insert_element(vector, value, I32(lane))
@@ -66,7 +67,7 @@ class Pointer(Value):
 
     def store_bits(self, bits: Bits, count: int | None = None, stride: int = 1) -> None:
         builder, count = self.code.builder, count or bits.count
-        if (stride, count, bits.scalar) == (1, 4, I8) and not self.code.isa.is_x86:  # see `encode`
+        if (stride, count, bits.scalar) == (1, 4, I8) and self.code.isa.is_arm:  # see `encode`
             word = builder.extract_element(bits.resized(count).viewed(I32).ir, I32(0))
             builder.store(word, self.ir, align=1)
             return
@@ -126,13 +127,13 @@ class Pointer(Value):
                     (target + offset).store((origin + offset).load(used, stride), used)
 
     def load_int(self) -> Int:
-        builder = self.code.builder
-        value = builder.load(self.ir, align=self.element.size, typ=type_of(self.element))
-        return Int(self.code, (builder.sext if self.element.dtype.kind == "i" else builder.zext)(value, I64))
+        value = self.code.builder.load(self.ir, align=self.element.size, typ=type_of(self.element))
+        return Int.from_integer(self.code, value, signed=self.element.dtype.kind == "i")
 
     def store_int(self, value: Int) -> None:
-        builder = self.code.builder
-        builder.store(builder.trunc(value.ir, type_of(self.element)), self.ir, align=self.element.size)
+        builder, stored = self.code.builder, type_of(self.element)
+        resize = builder.trunc if stored.width < self.code.word.width else builder.sext
+        builder.store(resize(value.ir, stored), self.ir, align=self.element.size)
 
     def load_int32(self) -> Int:
         return self.to(INT32).load_int()

@@ -64,11 +64,21 @@ class Flag(Value):
 
 
 class Int(Value):
-    """A signed 64-bit integer. Division and remainder are for values that are not negative."""
+    """A signed integer as wide as a pointer. Division and remainder are for values that are not negative."""
 
     @classmethod
     def of(cls, code: Emitter, value: Index) -> Int:
-        return value if isinstance(value, Int) else cls(code, I64(value))
+        return value if isinstance(value, Int) else cls(code, code.word(value))
+
+    @classmethod
+    def from_integer(cls, code: Emitter, value: Any, signed: bool = True) -> Int:
+        """Of any width. One that does not fit saturates, so that an index out of range stays so."""
+        builder, bits = code.builder, code.word.width
+        if value.type.width <= bits:
+            return cls(code, (builder.sext if signed else builder.zext)(value, code.word))
+        for function, limit in (("smax", -(1 << bits - 1)), ("smin", (1 << bits - 1) - 1)):
+            value = code.call(f"llvm.{function}.{value.type}", value.type, value, value.type(limit))
+        return cls(code, builder.trunc(value, code.word))
 
     def _apply(self, operation: str, other: Index) -> Int:
         return Int(self.code, getattr(self.code.builder, operation)(self.ir, Int.of(self.code, other).ir))
@@ -210,11 +220,11 @@ class Vec(Value):
         return ~self.compare("ord", self)
 
     def at_least(self, limit: Number) -> Vec:
-        """One instruction on each architecture. A NaN in `self` stays, so that no clamp hides one."""
-        return (self < limit).pick(limit, self) if self.code.isa.is_x86 else self._intrinsic("maximum", limit)
+        """One instruction on x86 and ARM. A NaN in `self` stays, so that no clamp hides one."""
+        return self._intrinsic("maximum", limit) if self.code.isa.is_arm else (self < limit).pick(limit, self)
 
     def at_most(self, limit: Number) -> Vec:
-        return (self > limit).pick(limit, self) if self.code.isa.is_x86 else self._intrinsic("minimum", limit)
+        return self._intrinsic("minimum", limit) if self.code.isa.is_arm else (self > limit).pick(limit, self)
 
     def clamp(self, low: float, high: float) -> Vec:
         return self.at_least(low).at_most(high)
@@ -227,8 +237,8 @@ class Vec(Value):
         return self.at_most(other)._with_nans_of(other)
 
     def _with_nans_of(self, other: Vec) -> Vec:
-        """x86's maximum and minimum pass on only one operand's. A lane of all ones is a NaN."""
-        if not self.code.isa.is_x86:
+        """Only ARM's maximum and minimum pass on both operands'. A lane of all ones is a NaN."""
+        if self.code.isa.is_arm:
             return self
         ones = Bits(self.code, other.is_nan().ir).converted("sext", I32)
         return self.to_bits().viewed(I32).apply("or_", ones).to_vec()
@@ -307,8 +317,7 @@ class Bits(Value):
 
     def first(self) -> Int:
         """Lane 0 of signed integers."""
-        builder = self.code.builder
-        return Int(self.code, builder.sext(builder.extract_element(self.ir, I32(0)), I64))
+        return Int.from_integer(self.code, self.code.builder.extract_element(self.ir, I32(0)))
 
     def filled(self, value: int) -> Bits:
         return Bits.of(self.code, self.scalar, self.count, value)

@@ -284,13 +284,32 @@ class Smull(NeonInteger):
 
     def add_product(self, left: Bits, right: Bits, total: Bits) -> Bits:
         products = left.viewed(right.scalar).converted("sext", I16).apply("mul", right.converted("sext", I16))
+        if self.isa.architecture == "armv7":
+            return total.instruction("arm.neon.vpadals.v4i32.v8i16", total, products)
         return total + total.instruction("aarch64.neon.saddlp.v4i32.v8i16", products)
+
+
+@dataclass(frozen=True)
+class Widening(Integer):
+    """One product of bytes, widened to the sum's 32 bits, as RISC-V's multiply-adds do it."""
+
+    inputs = INT8
+
+    @property
+    def name(self) -> str:
+        return "int8-widening"
+
+    def add_product(self, left: Bits, right: Bits, total: Bits) -> Bits:
+        total += left.converted("sext", I32).apply("mul", right.converted("sext", I32))
+        return total
 
 
 def arithmetic_for(isa: InstructionSet, precision: str) -> Arithmetic:
     """The best that the instruction set has."""
     if precision == "int8" and isa.is_x86:
         return Vnni(isa) if isa.has("avx512vnni") or isa.has("avxvnni") else Pmaddwd(isa)
+    if precision == "int8" and not isa.is_arm:
+        return Widening(isa)
     if precision == "int8":
         return Sdot(isa) if isa.has("dotprod") else Smull(isa)
     if precision == "bf16":

@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from llvmlite import ir
+
 from netlap_engine.backends.cpu.elements import BFLOAT16, FLOAT32, Element
 from netlap_engine.backends.cpu.emit.code import Code
 from netlap_engine.backends.cpu.emit.pointers import Pointer
@@ -27,7 +29,7 @@ def pitch_for(width: int, element: Element = FLOAT32) -> int:
 class Kernel(ABC):
     """A frozen dataclass of numbers, whose repr is its key in the code cache.
 
-    It becomes `void name(void **arguments, int64 task, float *scratch)`. Its tasks are independent, and
+    It becomes `void name(int64 *addresses, intptr task, float *scratch)`. Its tasks are independent, and
     each thread has a scratch area of its own.
     """
 
@@ -67,7 +69,7 @@ class Typed:
     wanted: tuple[bool, ...] = ()
 
     def define(self, module: Any, symbol: str, isa: InstructionSet) -> None:
-        code = Code(module, symbol, [POINTER, I64, POINTER], isa)
+        code = Code(module, symbol, [POINTER, ir.IntType(isa.pointer_bits), POINTER], isa)
         table, task, scratch = code.function.args
         slots = (code.builder.gep(table, [I64(i)], source_etype=I64) for i in range(len(self.elements)))
         pointers = [

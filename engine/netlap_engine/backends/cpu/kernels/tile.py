@@ -34,6 +34,8 @@ def fits(arithmetic: Arithmetic, rows: int, vectors: int) -> bool:
     if isa.registers >= 32:  # with this many, LLVM loads the panel's next row a step early
         others = 2 * vectors + (rows if isa.multiplies_by_lane else 0) + 3 * products
         others = max(others, 8) if arithmetic.pack > 1 else others  # and the constants of requantising
+    elif isa.multiplies_by_lane:
+        others = vectors + rows + 2 + 2 * products
     else:
         others = max(vectors + 1 + products, 4) if isa.has_fma else 8
     return rows * vectors + others <= isa.registers
@@ -70,6 +72,8 @@ def accumulate(
 
 
 def broadcast(arithmetic: Arithmetic, values: Pointer) -> Bits:
+    if arithmetic.isa.architecture == "riscv64":  # its multiply-adds take a scalar register
+        return values.load_bits(arithmetic.lanes, stride=0)
     return arithmetic.spread(_steps(arithmetic, values, 1), 0)
 
 

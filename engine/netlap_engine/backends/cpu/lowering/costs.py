@@ -32,7 +32,7 @@ def tiles(arithmetic: Arithmetic) -> tuple[Tile, ...]:
     """For each width, the tallest tile that fits the registers and a few shorter ones."""
     found = []
     for vectors in range(1, 5):
-        tallest = max(rows for rows in range(1, 15) if fits(arithmetic, rows, vectors))
+        tallest = max((rows for rows in range(1, 15) if fits(arithmetic, rows, vectors)), default=0)
         found += [Tile(rows, vectors * arithmetic.lanes) for rows in range(tallest, max(tallest - 3, 0), -1)]
     return tuple(found)
 

@@ -5,7 +5,7 @@ task it holds. Opening a launch deals its tasks to the threads' queues in equal 
 on the same part of the image from layer to layer. A thread empties its own queue and then the others',
 which balances big and little cores. Whoever finishes the last task opens the next launch.
 
-A queue is one word, (launch, stop, next), so that one atomic add claims a task and says whose it is. A
+A queue is one 64-bit word, (launch, stop, next), so that one atomic add claims a task and says whose it is. A
 launch cannot end while a thread holds an unreported task, so all claims between two reports belong to it.
 Every shared word that changes is accessed atomically, with the order that ARM's weak memory model needs:
 results are released by the report, and acquired by the claim of a later task.
@@ -40,6 +40,14 @@ STATE = {
 }
 LAUNCH_FIELDS = ("kernel", "arguments", "tasks")
 
+# ARM's barrier takes some tens of cycles, like x86's pause; its own yield takes one.
+_PAUSES: dict[str, tuple[Any, ...]] = {
+    "x86_64": ("x86.sse2.pause",),
+    "aarch64": ("aarch64.isb", I32(15)),
+    "armv7": ("arm.isb", I32(15)),
+    "riscv64": ("riscv.pause",),
+}
+
 _TASK_RANGE = 1 << 21
 MAX_TASKS = _TASK_RANGE // 2  # leaves room for the failed claims that also count up `next`
 MAX_LAUNCHES = 1 << 21
@@ -53,7 +61,7 @@ class Run:
     """
 
     def define(self, module: Any, symbol: str, isa: InstructionSet) -> None:
-        code = Code(module, symbol, [POINTER], isa)
+        code = Code(module, symbol, [POINTER], isa, bits=64)
         job = Pointer(code, code.function.args[0], INT64)
         state, first, *of_the_run = ((job + index).load_int() for index in range(6))
         pool = _Pool(code, state)
@@ -75,7 +83,7 @@ class Serve:
     """serve(state, thread): a worker's whole life."""
 
     def define(self, module: Any, symbol: str, isa: InstructionSet) -> None:
-        code = Code(module, symbol, [I64] * 2, isa)
+        code = Code(module, symbol, [I64] * 2, isa, bits=64)
         state, thread = (Int(code, argument) for argument in code.function.args)
         pool = _Pool(code, state)
         with pool.flushing_denormals():
@@ -88,7 +96,7 @@ class Quit:
     """quit(state): make every worker return."""
 
     def define(self, module: Any, symbol: str, isa: InstructionSet) -> None:
-        code = Code(module, symbol, [I64], isa)
+        code = Code(module, symbol, [I64], isa, bits=64)
         pool = _Pool(code, Int(code, code.function.args[0]))
         pool.write("quit", 1)
         pool.announce()
@@ -167,10 +175,8 @@ class _Pool:
         code = self.code
         spins = [self.read("spins")]
         with code.when(self.read("epoch").equals(seen)), code.repeat(spins) as again:
-            if code.isa.is_x86:
-                code.call("llvm.x86.sse2.pause", ir.VoidType())
-            else:  # takes some tens of cycles, like x86's pause; ARM's own yield takes one
-                code.call("llvm.aarch64.isb", ir.VoidType(), I32(15))
+            pause, *operands = _PAUSES[code.isa.architecture]
+            code.call(f"llvm.{pause}", ir.VoidType(), *operands)
             spins[0] -= 1
             again.append(self.read("epoch").equals(seen) & (spins[0] > 0))
         with code.when(self.read("epoch").equals(seen)):
@@ -193,6 +199,8 @@ class _Pool:
             code.call("llvm.x86.sse.ldmxcsr", void, flushing.ir)
             yield
             code.call("llvm.x86.sse.ldmxcsr", void, saved.ir)
+        elif code.isa.architecture != "aarch64":  # ARMv7's NEON always flushes, and RISC-V cannot
+            yield
         else:
             control = Int(code, code.call("llvm.aarch64.get.fpcr", I64))
             code.call("llvm.aarch64.set.fpcr", void, (control | 1 << 24).ir)  # FZ
@@ -221,9 +229,10 @@ class _Pool:
 
     def _call(self, function: Int, *arguments: Index) -> None:
         builder = self.code.builder
-        signature = ir.FunctionType(ir.VoidType(), [I64] * len(arguments))
+        word = ir.IntType(self.code.isa.pointer_bits)  # as which every ABI here passes a pointer too
+        signature = ir.FunctionType(ir.VoidType(), [word] * len(arguments))
         target = builder.inttoptr(function.ir, signature.as_pointer())
-        builder.call(target, [self.code.int(argument).ir for argument in arguments])
+        builder.call(target, [builder.trunc(self.code.int(argument).ir, word) for argument in arguments])
 
     def _divide(self, a: Int, b: Int) -> Int:
         return Int(self.code, self.code.builder.udiv(a.ir, b.ir))
