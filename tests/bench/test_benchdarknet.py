@@ -85,11 +85,11 @@ def test_an_ncnn_param_takes_its_size_from_shape(shared, command, measured):
 
 
 @pytest.mark.parametrize("cooling", ["1", "-1"])
-def test_cooling_pauses_before_each_network(desk, command, measured, monkeypatch, cooling):
+def test_a_cooling_of_1_pauses_before_each_network(desk, command, measured, monkeypatch, cooling):
     monkeypatch.setattr("netlap.cli.benchdarknet_list._COOLING_SECONDS", 0.1)
     _, lines = command("1", "1", "0", "-1", cooling, f"param={desk.model()}")
-    assert lines[4] == "cooling_down = 1"
-    assert measured[0].conditions.cooled_s >= 0.1
+    assert lines[4] == f"cooling_down = {cooling}"
+    assert ((measured[0].conditions.cooled_s or 0) >= 0.1) == (cooling == "1")
 
 
 @pytest.mark.parametrize(

@@ -10,10 +10,13 @@ from PIL import Image
 
 from netlap import models, read_results, run_sweep
 from netlap.fleet.cargo import load_cargo
+from netlap.inputs.feed import feed_for
 from netlap.inputs.wishes import read_wishes
 from netlap.measure.planning.subjects import OpenModel
 from netlap.measure.planning.sweep import make_sweep
 from netlap.measure.protocol.orders import make_inputs
+from netlap_engine import UsageError
+from netlap_engine.internal import formats
 from tests.bench.harness import netlap
 from tests.onnx_files.models import parsed
 
@@ -180,3 +183,11 @@ def test_bad_input_is_one_line_that_names_the_cause(files, capsys, command, argu
         (files.folder / name).write_bytes(data)
     status, out, err = netlap(capsys, command, "text.onnx", *arguments.split())
     assert (status, out, err.count("\n")) == (2, "", 1) and message in err
+
+
+def test_a_named_input_replaces_that_of_an_archive_and_a_float_must_fit(tmp_path):
+    np.savez(tmp_path / "a.npz", x=np.full(2, 1e300), rate=8000)
+    wishes = read_wishes((), ["rate=16000", str(tmp_path / "a.npz")])
+    assert wishes.data["rate"] == 16000
+    with pytest.raises(UsageError, match=r"float32, which cannot hold 1e\+300"):
+        feed_for([formats.Port("x", "float32", (2,))], formats.format_named("onnx"), wishes)

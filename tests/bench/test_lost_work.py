@@ -3,12 +3,13 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from netlap import read_results, run_sweep
 from netlap.measure.driver.session import SweepRun
 from netlap.results.reader import read_records
-from netlap_engine import NetlapWarning
+from netlap_engine import NetlapWarning, UsageError
 from tests.bench.harness import QUICK, TINY, flags, netlap
 
 FOUR = {**QUICK, "rounds": 4}
@@ -75,3 +76,13 @@ def test_a_model_that_is_edited_is_said_to_have_changed_and_its_earlier_times_st
 def test_a_model_that_is_only_touched_has_not_changed(desk):
     run_with(desk, lambda path: os.utime(path.with_name("tiny.cfg"), (0, 0)))
     assert read_results(desk.out).status.tolist() == ["ok"]
+
+
+def test_a_resume_refuses_data_that_has_changed(desk):
+    model = desk.model()
+    np.save("x.npy", np.ones((3, 16, 16), np.float32))
+    run_sweep(model, input="x.npy", out=desk.out, **QUICK)
+    assert len(run_sweep(out=desk.out, resume=True)) == 1
+    np.save("x.npy", np.zeros((3, 16, 16), np.float32))
+    with pytest.raises(UsageError, match="the data for 'tiny' changed"):
+        run_sweep(out=desk.out, resume=True, rounds=2)

@@ -133,3 +133,12 @@ def test_a_variance_that_cancels_is_no_fault_even_where_the_inputs_are_integers(
     (desk.folder / "norm.onnx").write_bytes(parsed(text, **constants))
     (row,) = run_sweep("norm.onnx", **{**QUICK, "engine": "netlap"}).itertuples()
     assert (row.status, row.check) == ("ok", "unchecked") and row.error > 1e-3
+
+
+def test_a_float16_model_may_be_rounded_to_halves(desk):
+    text = "(float[1,64] x) => (float[1,64] y) { h = Cast<to=10>(x) t = Tanh(h) y = Cast<to=1>(t) }"
+    (desk.folder / "half.onnx").write_bytes(parsed(text))
+    expected = reference.whole_outputs(for_our_engine(models.one("half.onnx")), "fp32")
+    (exact,) = (each.values for each in expected.outputs)
+    assert check({"y": exact.astype(np.float16)}, expected, "fp32").verdict == "right"
+    assert check({"y": exact * 1.1}, expected, "fp32").verdict == "wrong"

@@ -55,7 +55,9 @@ def assert_layers_match(outputs, expected, tolerance=1e-4):
         errors = [np.abs(got.ravel()[index] - value).max() for index, value in samples]
         errors.append(abs(np.abs(got).max() - expected["absmax"][i]))
         errors.append(abs(got.mean(dtype=np.float64) - expected["mean"][i]))
-        assert np.max(errors) <= tolerance * expected["absmax"][i], (
+        is_softmax = got.min() >= 0 and abs(got.sum() - 1) < 1e-3  # which magnifies its input's error
+        magnified = max(1, 2 * expected["absmax"][i - 1]) if is_softmax else 1
+        assert np.max(errors) <= tolerance * magnified * expected["absmax"][i], (
             f"{name}: {errors / expected['absmax'][i]}"
         )
 

@@ -10,6 +10,8 @@ from PIL import Image
 
 import netlap_engine
 from tests.bench.harness import CHECKOUT, TINY, cell, save, sweep_records
+from tests.tflite_files import models as tflite
+from tests.tflite_files.cases import conv
 
 DARKNET_DETECTOR = """\
 [net]
@@ -39,6 +41,10 @@ tiny (float[1,3,16,16] images) => (float[1,2] scores) <float[2,3,1,1] w = {0.1, 
     pooled = GlobalAveragePool(features)
     scores = Flatten(pooled)
 }"""
+OWN_INPUTS = {
+    "encoder.onnx": "(int64[n,t] input_ids) => (float[n,t] y) { x = Cast<to=1>(input_ids) y = Sin(x) }",
+    "vad.onnx": "(float[t] speech, int64 sr) => (float[t] y) { x = Cast<to=1>(sr) y = Div(speech, x) }",
+}
 DETECTOR_WEIGHTS = np.linspace(-0.5, 0.5, 7 + 7 * 3, dtype="<f4").tobytes()
 LOG = "loop_count = 4\nnum_threads = 2\n        cifar  min =    8.10  max =    9.30  avg =    8.50\n"
 
@@ -62,6 +68,14 @@ def provide(name):
         path.write_text(NCNN_DETECTOR)
     elif path.suffix == ".bin":
         path.write_bytes(bytes(4) + DETECTOR_WEIGHTS)
+    elif name in OWN_INPUTS:
+        onnx.save(
+            onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> tiny {OWN_INPUTS[name]}'), path
+        )
+    elif path.suffix == ".npz":
+        np.savez(path, speech=np.linspace(0, 1, 8, dtype=np.float32))
+    elif path.suffix == ".tflite":
+        path.write_bytes(bytes(tflite.Model(conv(tflite.x(1, 8, 8, 3), tflite.w(4, 3, 3, 3)))))
     elif path.suffix == ".onnx":
         onnx.save(onnx.parser.parse_model(ONNX_CLASSIFIER), path)
     elif path.suffix == ".jpg":

@@ -63,7 +63,12 @@ def check(graph, gpu, monkeypatch, mode, limits="", inputs=None):
     inputs = inputs or signed_inputs(graph)
     expected = reference_outputs(graph, inputs)
     with open_in_mode(graph, gpu, monkeypatch, mode, limits) as runner:
-        runner.run({name: np.full_like(array, np.nan) for name, array in inputs.items()})
+        runner.run(
+            {
+                name: np.full_like(array, np.nan if array.dtype.kind == "f" else 0)
+                for name, array in inputs.items()
+            }
+        )
         got = runner.run(inputs)
     assert list(got) == list(expected)
     kinds = {node.name: node.op for node in graph.nodes}

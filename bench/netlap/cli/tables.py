@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from netlap.cli.console import plain, print_table, say, warn
 from netlap.devices import is_gpu
-from netlap.results.records import MISHAPS, OK, Cell, Check
+from netlap.results.records import CHANGED, MISHAPS, OK, Cell, Check
 from netlap.results.summary import NEGATIVE_SCALING, Result, fastest
 from netlap.text import counted, error_figure
 
@@ -159,7 +159,8 @@ def print_warnings(results: Sequence[Result], prefix: str = "") -> None:
     for result in results:
         if result.status != OK:
             kept = "; its times are those of the rounds that finished" * bool(result.timed)
-            again = "; --resume tries it again" * (result.status in MISHAPS)
+            once = "once it is restored, " * (result.status == CHANGED)
+            again = f"; {once}--resume tries it again" * (result.status in MISHAPS)
             lenient = "; --tolerance would allow it" * (_is_near_miss(result.deciding.check))
             problem = f"{result.status}: {result.deciding.message}{kept}{again}{lenient}"
             warn(f"{prefix}{result.cell.describe()}: {problem}")

@@ -142,7 +142,8 @@ def _in_type(port: formats.Port, array: Array) -> Array:
         raise Unfit(f"the input {port.name!r} takes {wanted}, but its data is {array.dtype.name}")
     with np.errstate(over="ignore"):
         result = array.astype(array.dtype if kinds == "U" else port.dtype, order="C")
-    if kinds == "iub" and (lost := array[result != array]).size:
+    is_lost = result != array if kinds != "fiub" else np.isfinite(array) & ~np.isfinite(result)
+    if (lost := array[is_lost]).size:
         raise Unfit(f"the input {port.name!r} takes {port.dtype}, which cannot hold {lost[0]}")
     return result
 

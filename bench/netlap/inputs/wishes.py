@@ -44,12 +44,12 @@ class Wishes:
     shapes: dict[str | None, Shape] = field(default_factory=dict)
     data: "dict[str | None, Array | Number | Image]" = field(default_factory=dict)
 
-    def require_known(self, inputs: Iterable[str]) -> None:
+    def require_known(self, inputs: Iterable[str], where: str = "") -> None:
         """`inputs` are those of all the models that the wishes are for."""
         known = list(dict.fromkeys(inputs))
         for name in (*self.shapes, *self.data):
             if name is not None and name not in known:
-                raise UsageError(f"there is no input {name!r}{nearest(name, known)}")
+                raise UsageError(f"{where}there is no input {name!r}{nearest(name, known)}")
 
     def over(self, common: "Wishes") -> "Wishes":
         return Wishes({**common.shapes, **self.shapes}, {**common.data, **self.data})
@@ -57,9 +57,13 @@ class Wishes:
 
 def read_wishes(shapes: Sequence[str] = (), inputs: Sequence[str] = ()) -> Wishes:
     """From the texts of --shape and --input."""
+    named = [text for text in inputs if _split(text)[0] is not None]
+    others, own = (
+        [pair for text in inputs if (text in named) == by_name for pair in _data(text)]
+        for by_name in (False, True)
+    )
     return Wishes(
-        _each_once(map(_shape, shapes), "--shape"),
-        _each_once((pair for text in inputs for pair in _data(text)), "--input"),
+        _each_once(map(_shape, shapes), "--shape"), _each_once(others, "--input") | _each_once(own, "--input")
     )
 
 

@@ -21,3 +21,4 @@ class ModelInfo:
     data_files: tuple[Path, ...] = ()  # those that the model itself names
     quantized: bool = False  # it computes on 8-bit values
     random: bool = False  # it has operators that draw random numbers
+    halves: bool = False  # it asks for 16-bit floats between its operators

@@ -13,12 +13,12 @@ from netlap.shapes import Array
 from netlap_engine.internal import verify
 
 LEAST_COSINE = 0.98  # for int8 whose grids no reference knows
-_INT8_TOLERANCE = 1e-1  # in its place for boxes and places, whose cosine is near 1 whatever they are
-_INT8_NOISE_MULTIPLE = 2.0  # two independent roundings of one network lie sqrt(2) times its noise apart
-_MOST_OF_SIGNAL = 0.5  # however noisy the model
-_NOISE_MULTIPLE = 4.0  # every layer rounds, not only the input
-_WIDEST = 1e-2  # a limit that noise has widened beyond this proves nothing
-_FLOOR = 1e-2  # of the tolerance: engines' sigmoids and sums differ by this much however small the result
+INT8_TOLERANCE = 1e-1  # in its place for boxes and places, whose cosine is near 1 whatever they are
+INT8_NOISE_MULTIPLE = 2.0  # two independent roundings of one network lie sqrt(2) times its noise apart
+MOST_OF_SIGNAL = 0.5  # however noisy the model
+NOISE_MULTIPLE = 4.0  # every layer rounds, not only the input
+WIDEST = 1e-2  # a limit that noise has widened beyond this proves nothing
+FLOOR = 1e-2  # of the tolerance: engines' sigmoids and sums differ by this much however small the result
 _SAMPLES_MARGIN = 20  # samples have shown as little as a thirteenth of an error
 _TRY_DATA = "give real data with --input"
 
@@ -43,6 +43,8 @@ def check(outputs: Mapping[str, Array], expected: Expected | None, precision: st
         return Check("wrong", message=f"output {spoilt[0]!r} holds NaN or infinity") if spoilt else Check()
     if len(arrays) != len(expected.outputs):
         return Check("wrong", message=f"it gave {len(arrays)} outputs, and the judge {len(expected.outputs)}")
+    if expected.halves and precision == "fp32":
+        precision = "fp16"
     if precision != "int8" or expected.tolerance is not None:
         expected = replace(expected, quantized=None)
     findings = {
@@ -82,7 +84,7 @@ def is_borderline(result: Check) -> bool:
 
 def may_be_noise(result: Check, expected: Expected) -> bool:
     """Whether the noise that `expected` has learnt of could change that verdict."""
-    return any((result.error or math.inf) <= _NOISE_MULTIPLE * output.noise for output in expected.outputs)
+    return any((result.error or math.inf) <= NOISE_MULTIPLE * output.noise for output in expected.outputs)
 
 
 def _judge(arrays: Sequence[Array], index: int, expected: Expected, precision: str) -> _Finding:
@@ -93,7 +95,7 @@ def _judge(arrays: Sequence[Array], index: int, expected: Expected, precision: s
     if not _is_finite(array) and _is_finite(output.values):
         return _Finding("holds NaN or infinity", error=math.inf)
     rounded = precision == "int8" or expected.rounds_inside
-    tolerance = _INT8_TOLERANCE if rounded else verify.TOLERANCES[precision]
+    tolerance = INT8_TOLERANCE if rounded else verify.TOLERANCES[precision]
     error = distances.error(array, output, precision)
     is_plain = not (output.boxes or distances.is_discrete(output) or output.scores is not None)
     has_cosine = is_plain and array.size == output.size > 0 and error < math.inf
@@ -115,7 +117,7 @@ def _judge(arrays: Sequence[Array], index: int, expected: Expected, precision: s
         found = _held_to(tolerance, f"{precision}'s", found)
     if found.problem:
         return _excused(found, arrays, index, expected, tolerance)
-    return replace(found, blind=found.blind or _why_blind(output, min(tolerance, _WIDEST)))
+    return replace(found, blind=found.blind or _why_blind(output, min(tolerance, WIDEST)))
 
 
 def _held_to(tolerance: float, whose: str, found: _Finding) -> _Finding:
@@ -142,14 +144,18 @@ def _held_to_quantized(found: _Finding, array: Array, exact: Output, real: Outpu
         if real.softmax:
             signal = distances.length(theirs - theirs.mean())
         scale = distances.scale(real)
-    by_chance = distances.TWO_STEPS * scale  # the noise of a few values can be near zero
-    share = distance / (min(_INT8_NOISE_MULTIPLE * noise, _MOST_OF_SIGNAL * signal) + by_chance)
+    share = distance / int8_allowance(noise, signal, scale)
     found = replace(found, int8_distance=math.inf if math.isnan(share) else share)
     if share <= 1:
         return found
-    if distance <= _INT8_NOISE_MULTIPLE * noise and noise > _MOST_OF_SIGNAL * signal:
+    if distance <= INT8_NOISE_MULTIPLE * noise and noise > MOST_OF_SIGNAL * signal:
         return replace(found, blind="is mostly the noise of int8")
     return replace(found, problem=f"is {share:.2g} times as far from the int8 reference as rounding explains")
+
+
+def int8_allowance(noise: float, signal: float, scale: float) -> float:
+    by_chance = distances.TWO_STEPS * scale  # the noise of a few values can be near zero
+    return min(INT8_NOISE_MULTIPLE * noise, MOST_OF_SIGNAL * signal) + by_chance
 
 
 def _excused(
@@ -157,9 +163,9 @@ def _excused(
 ) -> _Finding:
     """An output beyond its limit is not wrong where a right engine could have given it."""
     array, output = arrays[index], expected.outputs[index]
-    cleared, explained = replace(found, problem=None), _NOISE_MULTIPLE * output.noise
+    cleared, explained = replace(found, problem=None), NOISE_MULTIPLE * output.noise
     if found.error <= explained:
-        if explained <= _WIDEST:
+        if explained <= WIDEST:
             return replace(cleared, tolerance=explained)
         return replace(cleared, blind="changes as much when only the input and sums are rounded")
     if array.size != output.size or output.boxes or output.scores is not None:
@@ -168,7 +174,7 @@ def _excused(
         differ = array != output.values
         if any(_are_tied(each.values, differ) for each in expected.outputs if each.size == output.size):
             return replace(cleared, blind="differs only among ties")
-    elif not output.softmax and found.error * distances.scale(output) <= _FLOOR * tolerance:
+    elif not output.softmax and found.error * distances.scale(output) <= FLOOR * tolerance:
         return replace(cleared, blind=f"is at most {output.scale:.1g}, too near zero to judge")
     return found
 

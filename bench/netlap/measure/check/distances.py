@@ -8,7 +8,7 @@ from netlap.measure.check.expected import Output, sample
 from netlap.shapes import Array
 
 TWO_STEPS = 1 / 64  # of int8, over the largest value
-_FEWEST_TO_CENTRE = 8
+FEWEST_TO_CENTRE = 8
 # Probabilities below these have lost their digits to underflow, and count as equal.
 _SMALLEST_PROBABILITY = {"fp16": 1e-4, "int8": 1e-6}
 _SMALLEST_FLOAT32_PROBABILITY = 1e-30
@@ -73,8 +73,11 @@ def amounts(values: Array, output: Output, precision: str) -> Array:
         values = sample(values)
     if not output.softmax:
         return values if values.dtype.kind == "f" else values.astype(np.float32)
-    floor = _SMALLEST_PROBABILITY.get(precision, _SMALLEST_FLOAT32_PROBABILITY)
-    return np.log(np.maximum(values, floor), dtype=np.float64)
+    return np.log(np.maximum(values, smallest_probability(precision)), dtype=np.float64)
+
+
+def smallest_probability(precision: str) -> float:
+    return _SMALLEST_PROBABILITY.get(precision, _SMALLEST_FLOAT32_PROBABILITY)
 
 
 def scale(output: Output) -> float:
@@ -85,7 +88,7 @@ def cosine(array: Array, output: Output, precision: str) -> float:
     """Before any softmax and about the means, or any two outputs of one sign would be much alike."""
     ours, theirs = (amounts(side, output, precision) for side in (array, output.values))
     ours, theirs = ours[finite := np.isfinite(theirs)], theirs[finite]
-    if ours.size > 1 and (output.softmax or ours.size >= _FEWEST_TO_CENTRE):
+    if ours.size > 1 and (output.softmax or ours.size >= FEWEST_TO_CENTRE):
         ours, theirs = (side - side.dtype.type(side.mean(dtype=np.float64)) for side in (ours, theirs))
     lengths = length(ours) * length(theirs)
     if not lengths:  # a constant has no direction

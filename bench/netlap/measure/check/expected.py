@@ -41,6 +41,7 @@ class Expected:
     quantized: Expected | None = None  # the int8 reference's, for an engine that runs the same int8 model
     judge: str = REFERENCE
     rounds_inside: bool = False  # the model quantises as it goes, and there is no float form to compare with
+    halves: bool = False  # the file asks for 16-bit floats, so an engine may round to them in fp32 too
     tolerance: float | None = None  # the user's
 
     @classmethod

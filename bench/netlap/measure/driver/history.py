@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 from netlap.measure.planning.planned import Planned
@@ -11,7 +11,7 @@ from netlap.measure.protocol.orders import Method
 from netlap.results.keeper import Keeper
 from netlap.results.paths import size_of
 from netlap.results.reader import FilePath, Records, read_records
-from netlap.results.records import MISHAPS, OK, Cell, Round, Session
+from netlap.results.records import CHANGED, MISHAPS, OK, Cell, Round, Session
 from netlap.results.writer import ResultWriter
 from netlap_engine import UsageError
 
@@ -91,7 +91,7 @@ class History:
     def has_profile(self, cell: Cell) -> bool:
         return any(each.profile for each in self._rounds[cell])
 
-    def require_same(self, session: Session, cells: Iterable[Planned]) -> None:
+    def require_same(self, session: Session, cells: Sequence[Planned]) -> None:
         """Rounds share a row, so they must share the machine, the method and the model."""
         if self._previous is None:
             return
@@ -103,8 +103,24 @@ class History:
         for option in dataclasses.fields(Method):
             before = old.method.get(option.name, option.default)
             require_unchanged(option.name, before, new.method[option.name])
+        self._require_same_data(session, cells)
         for planned in cells:
-            models = {(each.model.hash, each.model.seed) for each in self._rounds[planned.cell]}
+            failed = (each for each in self._mishaps if each.status == CHANGED and each.cell == planned.cell)
+            models = {(each.model.hash, each.model.seed) for each in (*self._rounds[planned.cell], *failed)}
             if models - {(planned.subject.facts.hash, planned.subject.facts.seed)}:
                 problem = f"the model {planned.subject.name!r}, its weights or its seed changed"
                 raise UsageError(f"cannot resume: {problem}; use a new file")
+
+    def _require_same_data(self, session: Session, cells: Sequence[Planned]) -> None:
+        """Other data makes another cell, which is a surprise unless other files were named."""
+        assert self._previous
+        if any(self._previous.options.get(name) != session.options.get(name) for name in ("input", "model")):
+            return
+        data = {(planned.cell.model, planned.cell.inputs) for planned in cells}
+        same_options = all(
+            self._previous.options.get(n) == session.options.get(n) for n in ("size", "shape", "batch")
+        )
+        fed = {(cell.model, cell.inputs) for cell in self.begun() if cell.inputs}
+        for model in {model for model, _ in fed} & {model for model, _ in data} if same_options else ():
+            if not any(each[0] == model for each in fed & data):
+                raise UsageError(f"cannot resume: the data for {model!r} changed; use a new file")

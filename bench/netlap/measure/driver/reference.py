@@ -103,4 +103,4 @@ def _run(subject: Subject, order: ReferenceOrder, threads: int | None) -> Expect
 
 
 def _marked(subject: Subject, expected: Expected) -> Expected:
-    return replace(expected, rounds_inside=subject.workload.only_int8)
+    return replace(expected, rounds_inside=subject.workload.only_int8, halves=subject.info.halves)

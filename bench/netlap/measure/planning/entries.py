@@ -33,7 +33,7 @@ def subjects_of(sweep: Sweep, entries: list[Entry]) -> Iterator[Subject]:
         table = entry.table or ModelTable(path=entry.model.name)
         opened = OpenModel(entry.model, sweep.fork, sweep.seed)
         own, inputs = read_wishes(table.shape, table.input), [port.name for port in opened.info.inputs]
-        own.require_known(inputs)
+        own.require_known(inputs, f"{entry.model.name}: ")
         names += inputs
         sized_by_table = table.size or table.shape
         for size, batch in itertools.product(

@@ -64,6 +64,8 @@ class Subject:
             return self.unfit
         if engine != "netlap" and not adapter.takes_converted:
             return UnsupportedError(f"{engine} does not read {title} files{self._others()}")
+        if isinstance(self.refusal, Unfit):
+            return self.refusal
         return self.refusal and type(self.refusal)(f"{self.refusal}{self._others()}")
 
     def _others(self) -> str:

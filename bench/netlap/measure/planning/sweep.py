@@ -221,6 +221,8 @@ def make_sweep(options: Mapping[str, object], where: Callable[[str], str] = lamb
         elif first["loc"]:
             name = [part for part in first["loc"] if isinstance(part, str)][-1]
             problem = f"bad {name} {first['input']!r:.60}: {problem}"
+        if first["loc"][:1] == ("model",) and len(first["loc"]) > 1:
+            problem = f"[[model]] table {int(first['loc'][1]) + 1}: {problem}"
         raise UsageError(where(str(first["loc"][0]) if first["loc"] else "") + problem) from None
 
 

@@ -49,7 +49,7 @@ def read_sweep_file(path: Path) -> dict[str, Any]:
     keys = [line.partition("=")[0].strip(" \t[]\"'").replace("-", "_") for line in text.split("\n")]
 
     def where(key: str) -> str:
-        return f"{path}:{keys.index(key) + 1}: " if key and key in keys else f"{path}: "
+        return f"{path}:{keys.index(key) + 1}: " if key and keys.count(key) == 1 else f"{path}: "
 
     sweep = make_sweep(options, where)
     return anchored(sweep.model_dump(mode="json", exclude_unset=True), path.absolute().parent)

@@ -6,7 +6,7 @@ A time's name ends in its unit. A line may have any prefix, such as logcat's.
 from dataclasses import dataclass
 
 _N = r"[0-9]+(?:\.[0-9]+)?(?:e[-+]?[0-9]+)?"
-_FILE = r"""["']?(?P<model>[^\s"']+\.(?:{}))\b"""
+_FILE = r"""["']?(?P<model>(?:(?<=["'])[^"']+|[^\s"']+)\.(?:{}))\b"""
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ LITERT = Tool(
         r"\bSTARTING!",
         r"\b(?:Num threads|#threads used for CPU inference): \[(?P<threads>\d+)\]",
         r"\bGraph: \[(?P<model>.+)\]",
-        r"\bLoad(?:ed model|ing model from:) (?P<model>\S+)",
+        r"\bLoad(?:ed model|ing model from:) (?P<model>.*\S)",
         r"\bUse (?P<device>gpu|npu|NNAPI|Hexagon|CoreML) ?: \[(?:1|true)\]",
         r"Explicitly applied (?!XNNPACK)(?P<device>\w+) delegate, and the model graph will be (?P<share>\w+)",
         r"Though (?!XNNPACK)(?P<device>\w+) delegate is explicitly applied, "
@@ -50,7 +50,7 @@ MNN = Tool(
         r"-> Benchmarking\.\.\. loop = (?P<loops>\d+)",
     ),
     figures=(
-        rf"\[ - \] (?P<model>\S+) +max = *(?P<max_ms>{_N}) ?ms +min = *(?P<min_ms>{_N}) ?ms"
+        rf"\[ - \] (?P<model>\S.*?) +max = *(?P<max_ms>{_N}) ?ms +min = *(?P<min_ms>{_N}) ?ms"
         rf" +avg = *(?P<avg_ms>{_N}) ?ms",
     ),
     device=None,
@@ -110,7 +110,8 @@ TENSORRT = Tool(
     "trtexec",
     before=(
         r"&&&& RUNNING TensorRT\.trtexec(?=.* --useDLACore=(?P<dla>\d)|)(?=.* --(?P<precision>int8|best)\b|)"
-        r"(?=.* --(?P<floats>fp16|bf16)\b|)(?:.* --(?:onnx|loadEngine)=(?P<model>\S+))?",
+        r"(?=.* --(?P<floats>fp16|bf16)\b|)"
+        r"(?:.* --(?:onnx|loadEngine)=(?P<model>\"[^\"]+|'[^']+|.+?(?= -|$)))?",
         r"\[I\] Selected Device: (?P<description>.+)",
         r"Timing trace has (?P<loops>\d+) queries",
     ),

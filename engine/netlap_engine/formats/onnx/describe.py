@@ -15,6 +15,7 @@ from netlap_engine.formats.onnx.reading.model import as_text
 from netlap_engine.formats.onnx.reading.tensors import TensorReader
 from netlap_engine.formats.source import blame
 
+_HALVES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 _RANDOM = re.compile("Random|Bernoulli|Multinomial")
 _QUANTIZED = re.compile(r"(Dynamic)?Quantize|QLinear|QGemm|QAttention|\w+Integer")
 
@@ -40,7 +41,16 @@ def describe(path: Path) -> ModelInfo:
             _data_files(_tensors(graph, nodes), path.parent),
             quantized=any(_QUANTIZED.match(as_text(node.op_type)) for node in nodes),
             random=any(map(_is_random, nodes)),
+            halves=any(map(_makes_halves, nodes))
+            or any(
+                each.type.tensor_type.elem_type in _HALVES and each.name not in constants
+                for each in graph.input
+            ),
         )
+
+
+def _makes_halves(node: onnx.NodeProto) -> bool:
+    return node.op_type == "Cast" and any(each.name == "to" and each.i in _HALVES for each in node.attribute)
 
 
 def _port(value: onnx.ValueInfoProto) -> Port:

@@ -64,6 +64,8 @@ def _refusal(problems: Counter[str], can_be_added: bool = True) -> UnsupportedEr
         advice = "Quantise it in QDQ form, or dynamically, which need no operators beyond the standard's"
     elif any("Sequence" in text for text in problems):
         advice = "Export it with a fixed number of tensors in place of sequences"
+    elif any("Random" in text for text in problems):
+        advice = "Export it with its random numbers as an input"
     elif can_be_added:
         advice = "netlap_engine.register_operator adds an operator"
     return UnsupportedError(f"not supported: {'; '.join(listed)}. {advice}")
