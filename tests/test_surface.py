@@ -44,6 +44,7 @@ INTERNAL = {
         "tensors",
         "with_nodes",
     },
+    "Network": {"graph_in"},
     "Step": {"of"},
     "Workload": {
         *("constants", "data_files", "declared", "digest", "files", "format", "given", "input_types"),

@@ -3,7 +3,7 @@
 None of it is for other programs: any release may change it. The harness imports from no other submodule.
 """
 
-from netlap_engine import affinity, cache, cpulist, formats, inspection, verify
+from netlap_engine import affinity, bundle, cache, cpulist, formats, inspection, verify
 from netlap_engine.backends import why_no_cpu_kernels
 from netlap_engine.backends.vulkan.gpu import choose as choose_gpu
 from netlap_engine.errors import nearest
@@ -16,6 +16,7 @@ __all__ = [  # noqa: RUF022 - by subject
     "formats",  # what each format is like, and what a file declares
     "inspection",  # what a graph costs, and what its outputs mean
     "verify",  # two graphs, layer by layer
+    "bundle",  # a graph as files for a device that has no Python
     "make_typed_input",  # peers must get the input that int8 is calibrated on
     # The machine. A cell is planned on the same view of it that the engine runs on.
     "Topology",

@@ -182,6 +182,10 @@ class Network:
         checked = (checked_inputs(sample, graph.input_tensors) for sample in samples)
         return Network(Calibrated(calibrated(graph, checked, percentile)), self._seed)
 
+    def graph_in(self, precision: str, outputs: Sequence[str] | None, **fixed: Any) -> Graph:
+        """As `compile` would give it to a back end. `fixed` are `graph`'s other arguments."""
+        return self._in_precision(self.graph(**fixed), outputs, precision)
+
     def _by_input(self, given: Mapping[str, Any] | None, argument: str, value: str) -> Mapping[str, Any]:
         if not isinstance(given, Mapping | None):
             example = next(iter(self.inputs), "name")

@@ -1,6 +1,7 @@
 """Logs of other engines' benchmarks. The figures are invented."""
 
 import codecs
+import re
 
 import pytest
 
@@ -78,3 +79,11 @@ def test_a_heading_beats_a_prompt(shared, imported):
 def test_two_header_rows_are_named(attempt):
     status, errors, _ = attempt("Model,Pi,\n,1 thread,4 threads\nalexnet,20,8\n", name="a.csv")
     assert status == 2 and "header" in errors
+
+
+@pytest.mark.parametrize("space", [" ", "\xa0"])
+def test_a_models_name_may_have_a_space(shared, imported, space):
+    text = (shared / "faults/mnn.log").read_text().replace("alpha.mnn", f"my{space}net.mnn")
+    assert imported(text).model.tolist() == ["my net", "beta"]
+    text = re.sub(r"--onnx=\S+", '--onnx="my models/a b.onnx"', (shared / "faults/trtexec.log").read_text())
+    assert imported(text).model.tolist() == ["a b"]

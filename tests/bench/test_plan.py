@@ -118,7 +118,7 @@ def test_the_sweep_is_the_product_of_its_axes_without_repeats(plan):
 
 def test_each_hardware_gpu_is_a_default_cell_but_no_software_or_repeated_one(plan):
     made = plan(boards.PI5, gpus=[V3D, LLVMPIPE, replace(V3D, index=2, duplicate_of=0)])
-    assert [(p.cell.device, p.cell.threads) for p in made.cells if p.on_gpu] == [("vulkan:0", None)]
+    assert [(p.cell.device, p.cell.threads) for p in made.cells if p.gpu] == [("vulkan:0", None)]
 
 
 def test_a_gpu_has_one_cell_whatever_the_thread_counts_and_its_names(plan):

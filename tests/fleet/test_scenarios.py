@@ -165,8 +165,8 @@ def test_hosts_that_lack_python_or_venv_are_told_what_to_install(lab):
     (lab.folder / "hosts").write_text(
         "minimal\nempty ansible_host=minimal ansible_python_interpreter=/nowhere/python3\n"
     )
-    status, _, err = lab.run("cifar", "--inventory", "hosts")
-    assert status == 1
+    status, _, err = lab.run("cifar", "--inventory", "hosts", "--until", "2%")
+    assert status == 1 and "It cannot run standalone: --until needs Python" in err
     assert "has no venv module; run there: sudo apt install python3." in err
     assert "empty: failed: Ansible finds no Python there; run there: sudo apt install python3" in err
 

@@ -78,7 +78,8 @@ def test_damaged_logs_and_tables_give_results_that_can_be_read(file):
         file.write_text(text := damaged_text(chance.choice(LOGS), chance), encoding="utf-8")
         out.unlink(missing_ok=True)
         with outcomes.of(text):
-            importing.write_runs(out, importing.read_runs(file, None, "darknet"))
+            runs = importing.read_runs(file, None, "darknet")
+            importing.write_records(out, [each for run in runs for each in importing.records_of(run)])
         if out.exists():
             with (reading := Outcomes()).of(text):
                 assert len(netlap.read_results(out))

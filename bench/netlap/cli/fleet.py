@@ -12,7 +12,8 @@ import typer
 from netlap.cli import tables
 from netlap.cli.console import EXIT_FAILED, plain, say, terminate_as_interrupt, warn
 from netlap.cli.report import print_report
-from netlap.fleet.run import FleetRun, HostState
+from netlap.fleet.run import FleetRun
+from netlap.fleet.states import HostState
 from netlap.report.comparison import Comparison
 from netlap.report.files import write_report
 from netlap.results.reader import read_records
@@ -31,7 +32,7 @@ def run_fleet(fleet: FleetRun, dry_run: bool) -> None:
             fleet.run(_show, dry_run)
     except KeyboardInterrupt:
         if not dry_run:
-            say(f"interrupted; hosts that are measuring go on. To collect and continue: {resume}")
+            say(f"interrupted; hosts with Python go on measuring. To collect and continue: {resume}")
         raise
     results = [] if dry_run else summarise(read_records(fleet.path))
     if dry_run:

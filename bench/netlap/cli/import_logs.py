@@ -29,6 +29,8 @@ def import_logs(
     """Turn other benchmarks' logs, or tables of times, into a result file."""
     from netlap.results import importing
     from netlap.results.importing.names import GROUPS
+    from netlap.results.records import Record, Round, Session
+    from netlap.standalone.logs import is_runner_log, read_runner_log
     from netlap.text import user_path
     from netlap_engine import UsageError
 
@@ -37,13 +39,21 @@ def import_logs(
         raise UsageError(f"--zoo takes {' or '.join(GROUPS)}, not {zoo!r}")
     if host is not None and not host.strip():
         raise UsageError("--host needs a name")
-    runs = [run for path in logs for run in importing.read_runs(path, host, zoo)]
-    importing.write_runs(out, runs)
+    sessions: list[list[Record]] = []
+    for path in logs:
+        text = importing.read_file(path)
+        if is_runner_log(text):
+            sessions += [[session, *rounds] for session, rounds in read_runner_log(path, text, host)]
+        else:
+            sessions += [
+                list(importing.records_of(run)) for run in importing.read_runs(path, host, zoo, text)
+            ]
+    importing.write_records(out, (record for records in sessions for record in records))
     rows = []
-    for run in runs:
-        last = run.rounds[-1]
-        facts = last.cell.engine, run.device, last.cell.threads, last.cell.cpus or last.placement.cores
-        rows.append([run.source, run.host, *(fact or "-" for fact in facts), len(run.rounds)])
+    for session, *earlier, last in sessions:
+        assert isinstance(session, Session) and isinstance(last, Round)
+        facts = last.cell.engine, last.cell.device, last.cell.threads, last.cell.cpus or last.placement.cores
+        rows.append([session.source, session.host, *(fact or "-" for fact in facts), len(earlier) + 1])
     header = ["from", "host", "program", "device", "threads", "cpus", "results"]
     print_table(header, rows, right=["threads", "results"])
     sys.stdout.flush()

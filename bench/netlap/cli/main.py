@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from netlap.cli import (
+    bundle,
     compare,
     convert,
     devices,
@@ -42,6 +43,7 @@ app.command()(devices.devices)
 app.command()(zoo.zoo)
 app.command()(with_groups(info.info))
 app.command()(with_groups(convert.convert))
+app.command()(with_groups(bundle.bundle))
 app.command()(with_groups(quantize.quantize))
 app.command()(with_groups(verify.verify))
 app.command()(with_groups(pictures.classify))

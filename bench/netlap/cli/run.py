@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 Texts = list[str] | None
 Text = str | None
 
-_NOT_OF_THE_SWEEP = ("on", "inventory", "out", "resume", "dry_run")
+_NOT_OF_THE_SWEEP = ("on", "inventory", "standalone", "out", "resume", "dry_run")
 
 
 def _value(metavar: str, help: str) -> Any:
@@ -80,8 +80,13 @@ def run(
     tolerance: Annotated[Text, _value("X", "The largest relative error. Default: by precision.")] = None,
     timeout: Annotated[Text, _value("S", "For any one step, such as a load or a run. Default: 600.")] = None,
     host: Annotated[Text, _value("NAME", "This machine's name in the results.")] = None,
-    on: Annotated[Texts, _value("HOST,HOST", "Measure on these machines instead, over ssh.")] = None,
+    on: Annotated[
+        Texts, _value("HOST,HOST", "Measure on these machines instead: over ssh, or adb:SERIAL.")
+    ] = None,
     inventory: Annotated[Text, _value("FILE", "Or on the hosts of this Ansible inventory.")] = None,
+    standalone: Annotated[
+        bool, _flag("--standalone", "Compile here, and need no Python on the hosts.")
+    ] = False,
     out: Annotated[Text, _value("FILE.jsonl", "The result file. Default: a new one in this folder.")] = None,
     resume: Annotated[bool, _flag("--resume", "Continue the sweep in --out.")] = False,
     dry_run: Annotated[bool, _flag("--dry-run", "List the cells, and measure nothing.")] = False,
@@ -91,6 +96,7 @@ def run(
     from netlap.measure.driver.session import SweepRun
     from netlap.results.reader import names_a_fleet
     from netlap.text import user_path
+    from netlap_engine import UsageError
 
     out = out and str(user_path(out))
     options = {name: value for name, value in given.items() if name not in _NOT_OF_THE_SWEEP}
@@ -98,8 +104,10 @@ def run(
         from netlap.cli.fleet import run_fleet
         from netlap.fleet.run import FleetRun
 
-        run_fleet(FleetRun(options, on or (), inventory, out, resume), dry_run)
+        run_fleet(FleetRun(options, on or (), inventory, out, resume, standalone), dry_run)
         return
+    if standalone:
+        raise UsageError("--standalone goes with --on or --inventory; `netlap bundle` makes a runner to copy")
     sweep = SweepRun(options, out, resume)
     for note in sweep.plan.notes:
         say(f"note: {note}")

@@ -55,6 +55,11 @@ def require_ansible() -> None:
         )
 
 
+def lacks_python(problem: str) -> bool:
+    """Whether a host failed for want of a Python that netlap can use."""
+    return bool(re.search("finds no Python|Python is too old|has no venv module|needs Python 3", problem))
+
+
 def pack(value: object) -> str:
     """In base64, data holds nothing that a template or a shell would act on."""
     return base64.b64encode(json.dumps(value).encode()).decode()

@@ -25,6 +25,7 @@ _DESTINATION = re.compile(
 class Hosts:
     names: dict[str, str]  # Ansible's name for each -> its name in the results
     inventory: Path | dict[str, Any]
+    variables: dict[str, dict[str, object]]  # by Ansible's name
 
 
 def split_names(texts: Iterable[str]) -> list[str]:
@@ -36,8 +37,10 @@ def find_hosts(names: Sequence[str], inventory: Path | None) -> Hosts:
     """With an inventory, the names choose among its hosts and groups, and none stands for all."""
     if inventory is None:
         aliases = {f"host{index}": name for index, name in enumerate(names)}
-        return Hosts(aliases, {"all": {"hosts": {key: _variables(name) for key, name in aliases.items()}}})
+        variables = {key: _variables(name) for key, name in aliases.items()}
+        return Hosts(aliases, {"all": {"hosts": variables}}, variables)
     groups = _read_inventory(inventory)
+    variables = groups.pop("_meta").get("hostvars", {})
     everyone = list(dict.fromkeys(_members(groups, "all")))
     if not everyone:
         raise UsageError(f"{inventory}: the inventory has no hosts")
@@ -50,7 +53,7 @@ def find_hosts(names: Sequence[str], inventory: Path | None) -> Hosts:
         chosen += members
     for name in chosen:
         _variables(name, f"{inventory}: ")
-    return Hosts({name: name for name in chosen}, inventory)
+    return Hosts({name: name for name in chosen}, inventory, variables)
 
 
 def _variables(destination: str, where: str = "") -> dict[str, object]:
@@ -75,7 +78,6 @@ def _read_inventory(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
     groups: dict[str, Any] = json.loads(driver.list_inventory(path), object_hook=_unwrapped)
-    del groups["_meta"]
     return groups
 
 

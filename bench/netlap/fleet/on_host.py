@@ -13,14 +13,16 @@ from typing import Any
 
 from netlap.measure.driver.session import SweepRun
 from netlap_engine import NetlapError, NetlapWarning, UsageError
-from netlap_engine.internal import cpulist, read_topology
+from netlap_engine.internal import Topology, cpulist, read_topology
 
 
 def carry_out(options: dict[str, Any], out: str, dry_run: bool) -> dict[str, Any]:
     outcome: dict[str, Any] = {"notes": []}
     with warnings.catch_warnings(record=True) as caught:
         try:
-            sweep = SweepRun(_without_absent_cores(options, outcome["notes"]), out, resume=True)
+            sweep = SweepRun(
+                without_absent_cores(options, read_topology(), outcome["notes"]), out, resume=True
+            )
             outcome["notes"] += sweep.plan.notes
             outcome["rounds"] = len(sweep.pending())
             if dry_run:
@@ -38,9 +40,9 @@ def carry_out(options: dict[str, Any], out: str, dry_run: bool) -> dict[str, Any
     return outcome
 
 
-def _without_absent_cores(options: dict[str, Any], notes: list[str]) -> dict[str, Any]:
+def without_absent_cores(options: dict[str, Any], topology: Topology, notes: list[str]) -> dict[str, Any]:
     """So that `--cpus big,little` suits a fleet in which only some boards have little cores."""
-    topology, absent = read_topology(), {}
+    absent = {}
     for mask in options.get("cpus", ()):
         try:
             topology.mask(mask)

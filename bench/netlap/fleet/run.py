@@ -7,7 +7,6 @@ import tempfile
 import uuid
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,8 @@ from netlap.fleet import driver
 from netlap.fleet.cargo import load_cargo
 from netlap.fleet.hosts import find_hosts, split_names
 from netlap.fleet.own_wheel import write_own_wheel
+from netlap.fleet.standalone import drive
+from netlap.fleet.states import ENDINGS, HostState, advance
 from netlap.measure.driver.history import Earlier, require_unchanged
 from netlap.measure.planning.identity import file_digest
 from netlap.measure.planning.sweep import make_sweep, overridden
@@ -24,25 +25,15 @@ from netlap.results.keeper import Keeper
 from netlap.results.merge import lacking
 from netlap.results.paths import default_path
 from netlap.results.reader import Records, read_records
-from netlap.results.records import Cell, Fleet
+from netlap.results.records import Fleet
 from netlap.results.writer import encode
+from netlap.standalone.connections import ADB, Adb, Connection, Ssh
+from netlap.standalone.site import require_possible
 from netlap.text import user_path
 from netlap_engine import NetlapError, NetlapWarning, UsageError
+from netlap_engine.internal import bundle
 
 _RESULTS = "results.jsonl"  # in the sweep's folder on a host
-_ENDINGS = ("done", "failed", "unreachable", "connection lost")  # of a host's phases
-
-
-@dataclass
-class HostState:
-    name: str
-    key: str  # names the sweep's folder on the host, and what is fetched from it
-    phase: str = "connecting"
-    problem: str | None = None
-    notes: list[str] = field(default_factory=list)
-    measured: bool = False
-    rounds_planned: int = 0
-    cells: list[tuple[Cell, str | None]] = field(default_factory=list)  # in a dry run; with their cores
 
 
 class FleetRun:
@@ -55,9 +46,9 @@ class FleetRun:
         inventory: str | None = None,
         out: str | None = None,
         resume: bool = False,
+        standalone: bool = False,
     ) -> None:
         """With `resume`, what is not given is as the file has it, the hosts included."""
-        driver.require_ansible()
         given = with_sweep_file(options)
         if "host" in given:
             raise UsageError("--host does not go with --on or --inventory, which give each host its name")
@@ -72,19 +63,31 @@ class FleetRun:
             self._require_same_method(previous)
             names = names or ([] if inventory else list(previous.hosts))
             inventory = inventory or previous.inventory
+            standalone = standalone or previous.standalone
+        phones = [name for name in names if name.startswith(ADB)]
+        names = [name for name in names if name not in phones]
+        if phones or standalone:
+            require_possible(self._sweep)
+            bundle.require_linker()
+        if inventory is not None or (names and not standalone):
+            driver.require_ansible()
         source = None if inventory is None else user_path(inventory).absolute()
-        self._hosts = find_hosts(names, source)
+        self._hosts = find_hosts(names, source if names or not phones else None)
+        everyone = {**self._hosts.names, **{name: name for name in phones}}
+        self._direct: dict[str, Connection] = {name: Adb(name) for name in phones}  # those without Python
+        self._direct |= {alias: self._ssh(alias) for alias in self._hosts.names if standalone}
         self._cargo = load_cargo(self._sweep)
         self._fleet = Fleet(
             sweep=previous.sweep if previous else uuid.uuid4().hex[:16],
-            hosts=tuple(self._hosts.names.values()),
+            hosts=tuple(everyone.values()),
             inventory=None if source is None else str(source),
             time=records.now(),
             options=self._sweep.options(),
+            standalone=standalone,
         )
         self._states = {
             alias: HostState(name, hashlib.sha256(f"{self._fleet.sweep} {name}".encode()).hexdigest()[:16])
-            for alias, name in self._hosts.names.items()
+            for alias, name in everyone.items()
         }
         self.notes = []
         if left := [name for name in (previous.hosts if previous else ()) if name not in self._fleet.hosts]:
@@ -96,6 +99,35 @@ class FleetRun:
 
     def run(self, show: Callable[[HostState], None], dry_run: bool = False) -> None:
         """`show` hears of each change of phase. A host's rounds are in the file once they are collected."""
+        for host in self.hosts:
+            show(host)
+        if self._states.keys() - self._direct.keys():
+            self._run_playbook(show, dry_run)
+        elif not dry_run:
+            with self._earlier.open(self.path) as writer:
+                writer.write(self._fleet)
+        for alias, connection in self._direct.items():  # in turn, since this computer compiles for each
+            self.path = drive(self._states[alias], connection, self._sweep, self.path, dry_run, show)
+
+    def _ssh(self, alias: str) -> Ssh:
+        return Ssh(alias, self._hosts.variables.get(alias, {}))
+
+    def _do_without_python(self, alias: str) -> None:
+        """If the host's failure, the sweep and this computer allow it."""
+        host = self._states[alias]
+        if host.phase != "failed" or not driver.lacks_python(host.problem or ""):
+            return
+        try:
+            require_possible(self._sweep)
+            bundle.require_linker()
+        except UsageError as error:
+            host.problem = f"{host.problem}. It cannot run standalone: {error}"
+            return
+        host.notes.append(f"it ran standalone, since: {host.problem}")
+        host.phase, host.problem = "no usable Python, so it will run standalone", None
+        self._direct[alias] = self._ssh(alias)
+
+    def _run_playbook(self, show: Callable[[HostState], None], dry_run: bool) -> None:
         with contextlib.ExitStack() as stack:
             work = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="netlap-")))
             jobs = self._jobs(work, dry_run)
@@ -109,15 +141,14 @@ class FleetRun:
                 if event.kind == "collected" and writer is not None:
                     self._collect(host, work / f"{host.key}.jsonl", writer)
                     self.path = writer.path
-                _advance(host, event, dry_run)
+                advance(host, event, dry_run)
+                self._do_without_python(event.host)
                 if host.phase != before:
                     show(host)
 
-            for host in self.hosts:
-                show(host)
             last_words = driver.run_playbook(self._hosts.inventory, jobs, work, tell)
-        for host in self.hosts:
-            if host.phase not in _ENDINGS:
+        for alias, host in self._states.items():
+            if host.phase not in ENDINGS and alias not in self._direct:
                 host.phase, host.problem = "failed", f"Ansible stopped early: {last_words or 'no message'}"
                 show(host)
 
@@ -151,6 +182,8 @@ class FleetRun:
         requirements = requirements_of(self._cargo.packages)
         jobs: dict[str, object] = {}
         for alias, host in self._states.items():
+            if alias in self._direct:
+                continue
             collected = {}
             if earlier := list(lacking(Records(), self._records.of_host(host.name))):
                 (copy := work / f"{host.key}.collected").write_bytes(b"".join(map(encode, earlier)))
@@ -184,22 +217,3 @@ class FleetRun:
         for record in list(lacking(self._records, found)):
             writer.write(record)
             self._records.add(record)
-
-
-def _advance(host: HostState, event: driver.Event, dry_run: bool) -> None:
-    if event.kind == "phase":
-        host.phase = event.text
-    elif event.kind == "unreachable":
-        host.phase = "unreachable" if host.phase == "connecting" else "connection lost"
-        host.problem = event.text or "ssh gave no reason"
-    elif event.kind == "failed":
-        host.phase, host.problem = "failed", event.text
-    elif event.kind == "measured":
-        outcome = driver.unpack(event.text)
-        host.measured, host.problem = True, outcome.get("error")
-        host.notes, host.rounds_planned = outcome.get("notes", []), outcome.get("rounds", 0)
-        host.cells = [(Cell(**cell), cores) for cell, cores in outcome.get("cells", ())]
-        if not outcome["has_results"]:
-            host.phase = "failed" if host.problem else "done"
-    elif event.kind == "collected" and host.measured:
-        host.phase = "failed" if host.problem else "done"

@@ -160,6 +160,9 @@ class Conditions:
     energy_meter: str | None = None  # the one that best covers the device
     cooled_s: float | None = None
     throttling_hidden: bool = False  # on a Raspberry Pi whose firmware could not be asked
+    battery_percent: float | None = None  # these three are Android's, at the end of the round
+    charging: bool | None = None
+    thermal_status: int | None = None  # 0 is none, and 6 a shutdown
 
 
 @dataclass(frozen=True)
@@ -264,6 +267,7 @@ class Fleet:
     inventory: str | None = None
     time: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
+    standalone: bool = False
 
 
 Record = Session | Attempt | Round | Fleet

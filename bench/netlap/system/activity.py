@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -31,14 +31,14 @@ class Activity:
     throttled_periods: int | None
 
     @classmethod
-    def read(cls, root: Path = files.ROOT) -> "Activity":
+    def read(cls, root: Path = files.ROOT, clock: Callable[[], float] = time.monotonic) -> "Activity":
         busy, stolen = {}, {}
         for cpu, line in _CPU_LINE.findall(files.read_text(root / "proc/stat")):
             tick = 1 / os.sysconf("SC_CLK_TCK")  # only Linux gets here; Windows has no sysconf
             user, nice, system, _idle, _iowait, irq, softirq, steal = map(int, line.split())
             busy[int(cpu)] = (user + nice + system + irq + softirq) * tick
             stolen[int(cpu)] = steal * tick
-        return cls(time.monotonic(), busy, stolen, read_throttled_periods(root))
+        return cls(clock(), busy, stolen, read_throttled_periods(root))
 
     def shares_since(self, start: "Activity", cpus: Collection[int] | None, own_cpu_s: float) -> Shares:
         """`own_cpu_s` is the worker's own part of the time on `cpus`, where None means all."""

@@ -18,9 +18,17 @@ UNDER_VOLTAGE_ONLY = "rpi_volt"  # the one sensor of a Pi's flags that tells not
 _WHOLE_BOARD_RAILS = ("VDD_IN", "POM_5V_IN")
 
 
-def discover(root: Path = files.ROOT) -> list[Sensor]:
-    """Only names are read here, never values."""
-    finders = _temperatures, _clocks, _throttling, _rapl, _hwmon_power, _raspberry_pi
+def discover(root: Path = files.ROOT, is_local: bool = True) -> list[Sensor]:
+    """Only names are read here, never values. No program is asked about another machine's files."""
+    finders = [
+        _temperatures,
+        _clocks,
+        _throttling,
+        _rapl,
+        _hwmon_power,
+        *[_vcgencmd] * is_local,
+        _raspberry_pi,
+    ]
     unique: dict[tuple[Kind, str], Sensor] = {}
     for sensor in (each for find in finders for each in find(root)):
         name = sensor.name
@@ -148,12 +156,15 @@ def _ask_firmware(program: str, question: str, scale: float) -> float | None:
     return int(answer.stdout.partition(b"=")[2], 0) * scale
 
 
-def _raspberry_pi(root: Path) -> Iterator[Sensor]:
-    """Every source that is there, since vcgencmd fails for a user outside the group video."""
+def _vcgencmd(root: Path) -> Iterator[Sensor]:
     if program := shutil.which("vcgencmd"):  # cpufreq does not show what the firmware does to the clock
         clock = partial(_ask_firmware, program, "measure_clock arm", 1e-6)
         yield Sensor("mhz", "firmware:arm", clock, "cpu", costly=True)
         yield Sensor("pi_flags", "vcgencmd", partial(_ask_firmware, program, "get_throttled", 1), costly=True)
+
+
+def _raspberry_pi(root: Path) -> Iterator[Sensor]:
+    """These too, since vcgencmd fails for a user outside the group video."""
     for flags in _matching(root, "sys/devices/platform/soc*/*firmware/get_throttled"):
         yield Sensor("pi_flags", "firmware", partial(_hexadecimal, flags))
     for alarm in _matching(root, "sys/class/hwmon/hwmon*/in0_lcrit_alarm"):

@@ -23,6 +23,18 @@ _FAMILIES = {"x86": ("x86", "amd64", "i386", "i686"), "arm": ("aarch64", "arm")}
 
 def machine(topology: Topology, root: Path = files.ROOT) -> dict[str, Any]:
     """Only what stays the same from run to run; temperatures and clocks are each round's conditions."""
+    found = machine_from_files(topology, root, platform.machine())
+    return found | {
+        "cpu": found["cpu"] or platform.processor() or None,
+        "memory_bytes": psutil.virtual_memory().total,
+        "bits": 8 * struct.calcsize("P"),  # a 32-bit system on a 64-bit kernel still says aarch64
+        "page_bytes": mmap.PAGESIZE,
+        "os": found["os"] or platform.system(),
+        "kernel": platform.release(),
+    }
+
+
+def machine_from_files(topology: Topology, root: Path, architecture: str) -> dict[str, Any]:
 
     def read(path: str) -> str:
         return files.read_text(root / path)
@@ -34,18 +46,14 @@ def machine(topology: Topology, root: Path = files.ROOT) -> dict[str, Any]:
     return {
         "id": hashlib.sha256(f"netlap {identity}".encode()).hexdigest()[:16] if identity else None,
         "board": read("proc/device-tree/model") or read("sys/class/dmi/id/product_name") or None,
-        "cpu": name[1] if name else core_types or platform.processor() or None,
+        "cpu": name[1] if name else core_types or None,
         "clusters": _clusters(topology),
         "allowed_cpus": cpulist.format_cpus(topology.allowed),
         "cpu_quota": topology.quota,
-        "memory_bytes": psutil.virtual_memory().total,
-        "architecture": platform.machine(),
-        "bits": 8 * struct.calcsize("P"),  # a 32-bit system on a 64-bit kernel still says aarch64
-        "page_bytes": mmap.PAGESIZE,
-        "os": system[1] if system else platform.system(),
-        "kernel": platform.release(),
+        "architecture": architecture,
+        "os": system[1] if system else None,
         "power_mode": read("var/lib/nvpmodel/status") or None,
-        "emulated": is_emulated(platform.machine(), root),
+        "emulated": is_emulated(architecture, root),
     }
 
 

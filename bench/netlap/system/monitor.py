@@ -74,7 +74,7 @@ class Monitor:
         self._history: list[tuple[float, Values]] = []
         self._costly_at = 0.0
         self._read(costly=True)
-        self._activity = Activity.read(root)
+        self._activity = Activity.read(root, clock)
 
     def poll(self) -> None:
         now = self._clock()
@@ -83,7 +83,7 @@ class Monitor:
 
     def finish(self, runs: int, own_cpu_s: float, warmup_s: float) -> Conditions:
         """`runs` counts the warm-up too, since the meters cannot tell where it ended."""
-        activity = Activity.read(self._root)
+        activity = Activity.read(self._root, self._clock)
         self._read(costly=True)
         shares = activity.shares_since(self._activity, self._target.cpus, own_cpu_s)
         energy = {s: self._joules(s) for s in self._sensors.all if s.kind in ("joules", "watts")}

@@ -5,6 +5,7 @@ P_CORE, E_CORE = "P-core", "E-core"
 # By the implementer and part number in an ARM core's MIDR register.
 _ARM_CORES = {
     (0x41, 0xC07): "Cortex-A7",
+    (0x41, 0xC09): "Cortex-A9",
     (0x41, 0xC0F): "Cortex-A15",
     (0x41, 0xD03): "Cortex-A53",
     (0x41, 0xD04): "Cortex-A35",
@@ -57,3 +58,8 @@ ARMV8_0_CORES = frozenset(
 
 def arm_core_name(implementer: int, part: int) -> str:
     return _ARM_CORES.get((implementer, part), f"ARM {implementer:#04x}:{part:#05x}")
+
+
+def arm_core_numbers(names: frozenset[str]) -> list[tuple[int, int]]:
+    """The implementer and part of each."""
+    return [numbers for numbers, name in _ARM_CORES.items() if name in names]

@@ -11,7 +11,7 @@ from tests.engine.cpu.guarded import check_on_cpu, run_on_cpu
 from tests.engine.graphs import Sketch, assert_close, reference_outputs, signed_inputs
 
 FAMILIES = ("pointwise", "windowed", "deep", "stem", "depthwise", "narrow_groups", "dense", "square")
-TOLERANCES = {"fp16": 1e-2, "bf16": 3e-2}
+TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 3e-2}
 _CHANNELS = (5, 8, 13, 16, 24, 33, 58, 64, 70)
 _ACTIVATIONS = (None, *(ops.Activation(*a) for a in (["relu"], ["leaky", 0.1], ["clip", -0.5, 2], ["swish"])))
 

@@ -67,6 +67,10 @@ def _about_throttling(conditions: Conditions, clocks_mhz: Sequence[float]) -> It
         yield Advice("throttled", f"{problem}; {remedy}")
     elif conditions.throttle_events:
         yield Advice("throttled", f"the kernel lowered the clock for heat; {_COOL_IT}")
+    elif conditions.thermal_status:
+        yield Advice(
+            "throttled", f"Android reports the thermal status {conditions.thermal_status}; {_COOL_IT}"
+        )
     elif late < early * (1 - _CLOCK_DROP):
         yield Advice("throttled", f"the clock fell from {early:.0f} to {late:.0f} MHz; {_COOL_IT}")
     elif flags:

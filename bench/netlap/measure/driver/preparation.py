@@ -41,12 +41,12 @@ class Preparation:
     def __exit__(self, *exception: object) -> None:
         self._folders.close()
 
-    def expected(self, planned: Planned) -> Expected:
+    def expected(self, planned: Planned, sampled: bool = True) -> Expected:
         """An engine that quantises a float model in its own way cannot be held to the int8 reference."""
         subject = subject_for(planned)
         # The reference streams weights, so it could spend an hour on a network that then does not fit.
         reference.require_memory(subject.least_memory(planned.device, planned.precision))
-        if planned.precision != "int8" and planned.engine == "netlap":
+        if sampled and planned.precision != "int8" and planned.engine == "netlap":
             shipped = self._once(("shipped", _identity(subject)), lambda: reference.shipped(subject))
             return shipped or self.whole(planned)
         same_rounding = planned.engine == "netlap" or subject.workload.quantized
@@ -130,7 +130,7 @@ def subject_for(planned: Planned) -> Subject:
     subject, engine = planned.subject, engines.find(planned.engine)
     only_int8 = subject.workload.quantized and not subject.has_float_form
     quantized = only_int8 or (subject.workload.quantized and subject.facts.format in engine.int8_formats)
-    outputs = None if engine.detects else subject.before_detection
+    outputs = subject.workload.outputs if engine.detects else subject.before_detection
     return replace(
         subject, workload=replace(subject.workload, quantized=quantized, only_int8=only_int8, outputs=outputs)
     )

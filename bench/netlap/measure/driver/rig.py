@@ -20,16 +20,16 @@ from netlap.measure.protocol import messages, process
 from netlap.measure.protocol.messages import RoundFailed
 from netlap.measure.protocol.orders import Method, Request, RoundOrder
 from netlap.results import records
-from netlap.results.records import Advice, Peaks, Round
+from netlap.results.records import Advice, Conditions, Peaks, Round
 from netlap.system import nvml
 from netlap.system.discovery import discover
 from netlap.system.monitor import Monitor, Target, temperature
-from netlap.system.sensors import Sensors
+from netlap.system.sensors import Sensor, Sensors
 from netlap_engine import DeviceError, UsageError
 from netlap_engine.internal import files
 
 _WITHOUT_SHADER_CACHES = {"MESA_SHADER_CACHE_DISABLE": "true", "__GL_SHADER_DISK_CACHE": "0"}
-_PARTIAL = Advice("partial", "the engine has no detection layers, so its time leaves them out")
+PARTIAL = Advice("partial", "the engine has no detection layers, so its time leaves them out")
 
 
 @dataclass
@@ -61,7 +61,7 @@ class Rig:
     ) -> None:
         self._method, self._timeout_s, self._tick, self._root = method, timeout_s, tick, root
         self._tuning = tuning
-        self._sensors = Sensors([*discover(root), *(nvml.discover() if gpus else ())])
+        self._sensors = Sensors([*self._discover(), *(nvml.discover() if gpus else ())])
         self._folders = contextlib.ExitStack()
         self._preparation = preparation or self._folders.enter_context(Preparation(timeout_s))
         self._appeals = Appeals(self._preparation)
@@ -107,6 +107,9 @@ class Rig:
         notes += advice.about_round(record, self._method, found.clocks_mhz)
         return replace(record, warnings=tuple(notes))
 
+    def _discover(self) -> list[Sensor]:
+        return discover(self._root)
+
     def _attempt(self, planned: Planned, profile: bool) -> tuple[Expected | RoundFailed | None, _Findings]:
         found = _Findings({"status": records.OK, "time": records.now()}, [])
         if planned.obstacle is not None:
@@ -132,18 +135,18 @@ class Rig:
         options = {**planned.options, **self._appeals.terms(planned).safer_options}
         workload, request = subject_for(planned).workload, replace(planned.request, options=options)
         if workload.outputs is not None:
-            found.notes.append(_PARTIAL)
+            found.notes.append(PARTIAL)
         reference.require_memory(planned.subject.least_memory(planned.device, planned.precision))
         folder = self._preparation.converted(planned)
         order = RoundOrder(
             planned.engine, workload, request, self._method, planned.pace, expected, profile, folder
         )
         with contextlib.ExitStack() as stack:
-            self._follow(self._start(order, stack), planned, found)
+            self._follow(self._start(order, planned, stack), planned, found)
         if (steps := found.fields.get("profile")) and engine_of(request.device) is None:
             found.fields["profile"] = replace(steps, peaks=self._peaks_of(request, found.notes))
 
-    def _start(self, order: RoundOrder, stack: contextlib.ExitStack) -> process.Worker:
+    def _start(self, order: RoundOrder, planned: Planned, stack: contextlib.ExitStack) -> process.Worker:
         environment = {}
         if self._method.cold:
             environment = {"NETLAP_CACHE_DIR": str(scratch_folder(stack)), **_WITHOUT_SHADER_CACHES}
@@ -181,11 +184,14 @@ class Rig:
                 monitor = Monitor(self._sensors, target, self._root)
                 worker.go_on()
             elif kind == messages.TIMED and monitor is not None:
-                found.fields["conditions"] = replace(monitor.finish(**fields), cooled_s=cooled_s)
+                found.fields["conditions"] = replace(self._conditions(monitor, fields), cooled_s=cooled_s)
                 found.clocks_mhz = monitor.clock_series()
                 monitor = None
             elif kind == messages.DONE:
                 return
+
+    def _conditions(self, monitor: Monitor, timed: dict[str, Any]) -> Conditions:
+        return monitor.finish(**timed)
 
     def _peaks_of(self, request: Request, notes: list[Advice]) -> Peaks | None:
         try:

@@ -18,7 +18,7 @@ from netlap.measure.driver.history import MOST_DEATHS, Earlier, History, latest_
 from netlap.measure.driver.preparation import Preparation
 from netlap.measure.driver.progress import Agenda, Progress
 from netlap.measure.driver.rig import Rig
-from netlap.measure.planning.plan import make_plan
+from netlap.measure.driver.site import Site, Unreachable
 from netlap.measure.planning.planned import Planned
 from netlap.measure.planning.sweep import AXES, MODEL_OPTIONS, make_sweep, overridden
 from netlap.measure.planning.sweep_file import with_sweep_file
@@ -30,7 +30,7 @@ from netlap.results.records import Advice, Attempt, Cell, Round, Session
 from netlap.results.summary import Result, changed_versions, summarise
 from netlap.system import fingerprint
 from netlap_engine import NetlapError, NetlapWarning, UsageError
-from netlap_engine.internal import Topology, affinity, cpulist, read_topology
+from netlap_engine.internal import affinity, cpulist
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,7 +40,11 @@ class SweepRun:
     """A sweep, planned for this machine. Nothing is measured or written until `run`."""
 
     def __init__(
-        self, options: Mapping[str, object], out: FilePath | None = None, resume: bool = False
+        self,
+        options: Mapping[str, object],
+        out: FilePath | None = None,
+        resume: bool = False,
+        site: Site | None = None,
     ) -> None:
         """With `resume`, an option that is not given is as the file has it."""
         given = with_sweep_file(options)
@@ -59,8 +63,8 @@ class SweepRun:
         self._keeper: Keeper | None = None
         self._path = Path(out) if out is not None else default_path(host)
 
-        topology = read_topology()
-        self.plan = make_plan(self.sweep, topology)
+        self._site = site or Site()
+        self.plan = self._site.plan(self.sweep)
         distributions = [each for name in self.sweep.engines for each in engines.find(name).distributions]
         identity = uuid.uuid4().hex[:16]
         self.session = Session(
@@ -68,7 +72,7 @@ class SweepRun:
             sweep=previous.sweep if previous else identity,
             host=host,
             time=records.now(),
-            machine=fingerprint.machine(topology),
+            machine=self._site.machine(),
             versions=fingerprint.versions(distributions),
             method=dataclasses.asdict(self.sweep.method),
             options=self.sweep.options(),
@@ -76,7 +80,7 @@ class SweepRun:
         self._history = History(earlier, previous)
         self._history.require_same(self.session, self.plan.cells)
         self._own_cpus = affinity.current()
-        self._add_notes(previous, topology)
+        self._add_notes(previous)
 
     @property
     def path(self) -> Path:
@@ -95,7 +99,7 @@ class SweepRun:
         """A `preparation` lets several sweeps share their expected outputs and converted models."""
         pending = self.pending()
         agenda = Agenda(pending, show)
-        rig = Rig(
+        rig = self._site.make_rig(
             self.sweep.method,
             self.sweep.timeout,
             gpus=any(planned.device not in ("cpu", "reference") for planned in self.plan.cells),
@@ -137,7 +141,7 @@ class SweepRun:
             try:
                 writer.write(attempt)
                 record = rig.measure(planned, self.session.id, index, profile)
-            except (KeyboardInterrupt, BrokenPipeError):
+            except (KeyboardInterrupt, BrokenPipeError, Unreachable):
                 with contextlib.suppress(UsageError):
                     writer.write(replace(attempt, interrupted=True))
                 raise
@@ -155,12 +159,12 @@ class SweepRun:
         )
         return [Advice("mask", f"{change}, but every cell keeps its planned CPUs; choose them with --cpus")]
 
-    def _add_notes(self, previous: Session | None, topology: Topology) -> None:
+    def _add_notes(self, previous: Session | None) -> None:
         notes = self.plan.notes
         if previous is not None:
             if changed := changed_versions([previous, self.session]):
                 notes.append(f"the file's earlier rounds ran on another {' and '.join(changed)}")
-            if left := self._left_out(previous, topology):
+            if left := self._left_out(previous):
                 notes.append(
                     f"this leaves out {len(left)} of the file's unfinished cells, such as "
                     f"{left[0].describe()}; to finish them, resume with their models and options"
@@ -170,7 +174,7 @@ class SweepRun:
         if self.sweep.layers and not all(map(self._history.has_profile, finished)):
             notes.append("finished cells get no layer times; raise --rounds to give them some")
 
-    def _left_out(self, previous: Session, topology: Topology) -> list[Cell]:
+    def _left_out(self, previous: Session) -> list[Cell]:
         """The unfinished cells of the earlier sweep, begun or not, that this plan lacks."""
         cells, rounds = self._history.begun(), self.sweep.round_count
         with contextlib.suppress(NetlapError):  # one of its models may be gone
@@ -181,7 +185,7 @@ class SweepRun:
                 before.get(name) != now.get(name)
                 for name in (*MODEL_OPTIONS, "shape", "input", "engine_option", *AXES)
             ):
-                cells += [planned.cell for planned in make_plan(earlier, topology).cells]
+                cells += [planned.cell for planned in self._site.plan(earlier).cells]
         kept = {planned.cell for planned in self.plan.cells}
         dropped = (cell for cell in dict.fromkeys(cells) if cell not in kept)
         return [cell for cell in dropped if any(self._history.wants(cell, i) for i in range(rounds))]

@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from netlap.devices import is_gpu
 from netlap.measure.planning.seats import Seat
 from netlap.measure.planning.subjects import Subject
 from netlap.measure.protocol.orders import Request
@@ -23,10 +22,6 @@ class Planned:
     gpu: Gpu | None = None
     options: Mapping[str, str] = field(default_factory=dict)  # for the engine
     obstacle: NetlapError | None = None  # why it is sure to fail
-
-    @property
-    def on_gpu(self) -> bool:
-        return is_gpu(self.device)
 
     @property
     def request(self) -> Request:

@@ -1,8 +1,21 @@
 """What a worker sends back."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple, get_type_hints
 
-from netlap.results.records import Round
+from netlap.measure.protocol import wire
+from netlap.results.records import Advice, Cell, ModelFacts, Round
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a bundle knows of one of its models."""
+
+    cell: Cell
+    model: ModelFacts
+    versions: dict[str, str]
+    warnings: tuple[Advice, ...] = ()
+    synthetic_calibration: bool = False
 
 
 class Message(NamedTuple):
@@ -20,6 +33,12 @@ TIMED = "timed"
 FAILED = "failed"
 DONE = "done"
 GO = "go"  # from the parent
+# Only netlap-run sends these.
+DEVICE = "device"
+FILES = "files"
+STEPS = "steps"
+ROUND = "round"  # this and the next are for its logs, which have no parent to know them
+FACTS = "facts"
 
 _FINDINGS = (
     *("effective", "check", "load_ms", "compile_ms", "first_ms", "warmup_ms", "samples_ms", "starts_s"),
@@ -35,6 +54,16 @@ FIELDS: dict[str, dict[str, Any]] = {
     TIMED: {"runs": int, "own_cpu_s": float, "warmup_s": float},
     FAILED: {"status": str, "message": str},
     DONE: {"value": Any},
+    DEVICE: {
+        **dict.fromkeys(("host", "architecture", "kernel"), str),
+        "bits": int,
+        "page_bytes": int,
+        "features": tuple[str, ...],
+    },
+    FILES: {"time_s": float, "files": dict[str, str]},
+    STEPS: {"plan": int, "runs": int, "ms": tuple[float, ...]},
+    ROUND: {"model": str, "unix_time": int, "loops": int, "warmup": int, "cool": float, "own_input": bool},
+    FACTS: {"facts": Facts},
 }
 
 
@@ -44,3 +73,12 @@ class RoundFailed(Exception):
     def __init__(self, status: str, message: str) -> None:
         super().__init__(message)
         self.status = status
+
+
+def read_message(line: bytes) -> Message:
+    fields = wire.read_line(line, "worker")
+    kind = str(fields.pop("kind", None))
+    types = FIELDS.get(kind)
+    if types is None or fields.keys() - types.keys() or (kind != PROGRESS and len(fields) < len(types)):
+        raise wire.ProtocolError(f"the worker sent a message that the protocol lacks: {line[:60]!r}")
+    return Message(kind, {name: wire.decoded(types[name], value) for name, value in fields.items()})

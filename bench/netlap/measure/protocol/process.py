@@ -69,13 +69,11 @@ class Worker:
             self._kills = memory.kills()
             try:
                 self.folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="netlap-")))
-                task = next(name for name, kind in TASKS.items() if isinstance(self._order, kind))
-                first = {"task": task, "parent": os.getpid(), "folder": self.folder, "order": self._order}
-                line = wire.write_line(first, self.folder)
+                command, opening = self._launch()
                 self.started_at = self._heard_at = time.monotonic()
                 self._log = cleanup.enter_context(_scratch_file())
                 self._process = subprocess.Popen(
-                    [sys.executable, "-c", _START, *filter(None, map(str, sys.path))],
+                    command,
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=self._log,
@@ -88,7 +86,7 @@ class Worker:
                 raise RoundFailed(records.ERROR, f"cannot start a worker: {error}") from None
             except UsageError as error:
                 raise RoundFailed(records.UNAVAILABLE, str(error)) from None
-            threading.Thread(target=self._converse, args=(line,), daemon=True).start()
+            threading.Thread(target=self._converse, args=(opening,), daemon=True).start()
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -119,20 +117,27 @@ class Worker:
         self._heard_at = time.monotonic()
         self._write(wire.write_line({"kind": messages.GO}, self.folder))
 
+    def _launch(self) -> tuple[list[str], bytes]:
+        """The command, and what it is told first."""
+        task = next(name for name, kind in TASKS.items() if isinstance(self._order, kind))
+        first = {"task": task, "parent": os.getpid(), "folder": self.folder, "order": self._order}
+        command = [sys.executable, "-c", _START, *filter(None, map(str, sys.path))]
+        return command, b"\n" + wire.write_line(first, self.folder)
+
     def _write(self, data: bytes) -> None:
         pipe = cast(IO[bytes], self._process.stdin)
         with contextlib.suppress(OSError, ValueError):  # it has died, which `receive` will tell
             pipe.write(data)
             pipe.flush()
 
-    def _converse(self, order: bytes) -> None:
+    def _converse(self, opening: bytes) -> None:
         """On a thread, since both directions block on a worker that hangs."""
         try:
-            self._write(b"\n" + order)
+            self._write(opening)
             with cast(IO[bytes], self._process.stdout) as pipe:
                 while line := pipe.readline(wire.MAX_LINE_BYTES + 1):
                     if line.endswith(b"\n") or len(line) > wire.MAX_LINE_BYTES:  # or it died in mid-line
-                        self._messages.put(_message(line))
+                        self._messages.put(messages.read_message(line))
         except ProtocolError as error:
             self._messages.put(error)
         except (OSError, ValueError):
@@ -146,7 +151,10 @@ class Worker:
         except subprocess.TimeoutExpired:
             return RoundFailed(records.CRASHED, "the worker stopped answering")
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
-        lines = self._log.read().decode(errors="replace").strip().splitlines()
+        return self._explain(code, self._log.read().decode(errors="replace").strip().splitlines())
+
+    def _explain(self, code: int, lines: list[str]) -> RoundFailed:
+        """From its exit status and the end of its standard error."""
         last_words = f": {lines[-1].strip()[:300]}" if lines else ""
         if code == -_SIGKILL and (self._kills is None or memory.kills() != self._kills):
             return RoundFailed(records.OUT_OF_MEMORY, "the kernel killed the worker for want of memory")
@@ -179,19 +187,6 @@ def call(order: Order, answer: Any = Any, *, timeout_s: float, **options: Any) -
             return wire.decoded(answer, message.fields["value"])
         except ProtocolError as error:
             raise RoundFailed(records.ERROR, str(error)) from None
-
-
-def _message(line: bytes) -> Message:
-    fields = wire.read_line(line, "worker")
-    kind = str(fields.pop("kind", None))
-    types = messages.FIELDS.get(kind)
-    if (
-        types is None
-        or fields.keys() - types.keys()
-        or (kind != messages.PROGRESS and len(fields) < len(types))
-    ):
-        raise ProtocolError(f"the worker sent a message that the protocol lacks: {line[:60]!r}")
-    return Message(kind, {name: wire.decoded(types[name], value) for name, value in fields.items()})
 
 
 def blas_threads_for(engine: str, request: Request) -> int:

@@ -13,8 +13,8 @@ from netlap.results.statistics import median_uncertainty
 
 DEFAULT_SECONDS = 1.0
 DEFAULT_UNTIL_SECONDS = 30.0
-_DEFAULT_MOST_LOOPS = 1000
-_FEWEST_LOOPS = 3
+DEFAULT_MOST_LOOPS = 1000
+FEWEST_LOOPS = 3
 _FEWEST_FOR_AN_INTERVAL = 10
 # Warm-up goes in turns, each of this time or this many runs.
 _WARMUP_SECONDS = 0.2
@@ -76,14 +76,14 @@ class Timer:
         if method.until is not None:
             return self._until_known(method.until / 100, method.seconds or DEFAULT_UNTIL_SECONDS)
         if seconds := method.soak or method.seconds:
-            return self._extend(Series(), _FEWEST_LOOPS, MAX_LOOPS, seconds)
-        return self._extend(Series(), _FEWEST_LOOPS, _DEFAULT_MOST_LOOPS, DEFAULT_SECONDS)
+            return self._extend(Series(), FEWEST_LOOPS, MAX_LOOPS, seconds)
+        return self._extend(Series(), FEWEST_LOOPS, DEFAULT_MOST_LOOPS, DEFAULT_SECONDS)
 
     def _until_known(self, share: float, seconds: float) -> Series:
         """Looks after every fifth more samples: looking after each would stop at the first lucky one."""
         series, count = Series(), _FEWEST_FOR_AN_INTERVAL
         while True:
-            self._extend(series, _FEWEST_LOOPS, count, seconds)
+            self._extend(series, FEWEST_LOOPS, count, seconds)
             out_of_time = len(series.samples_ns) < count or count == MAX_LOOPS
             if out_of_time or median_uncertainty(series.samples_ms) <= share:
                 return series

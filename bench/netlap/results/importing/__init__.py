@@ -22,9 +22,15 @@ MAX_FILE_BYTES = 64 << 20
 _COLOUR_CODES = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z]|\][^\x07]{0,200}\x07)")
 
 
-def read_runs(path: Path, host: str | None = None, group: str | None = None) -> list[Run]:
+def read_file(path: Path) -> str:
+    return read_text(path, "a log or a table", MAX_FILE_BYTES).replace("\ufeff", "").replace("\xa0", " ")
+
+
+def read_runs(
+    path: Path, host: str | None = None, group: str | None = None, text: str | None = None
+) -> list[Run]:
     """`group` is the zoo group that names are looked up in, where the file leaves that open."""
-    text = read_text(path, "a log or a table", MAX_FILE_BYTES).replace("\ufeff", "")
+    text = read_file(path) if text is None else text
     if text.lstrip().startswith('{"schema"'):
         raise UsageError(f"{path}: this is a result file already; give it to `netlap report`")
     lines = _COLOUR_CODES.sub("", text).split("\n")
@@ -44,15 +50,15 @@ def read_runs(path: Path, host: str | None = None, group: str | None = None) -> 
     return [replace(run, host=host, device=run.host if run.is_column else run.device) for run in runs]
 
 
-def write_runs(path: Path, runs: Iterable[Run]) -> None:
+def write_records(path: Path, found: Iterable[Record]) -> None:
     """All of them or no file, and never over an existing one."""
     if os.path.lexists(path):  # it may hold measurements, so the advice is not to remove it
         raise UsageError(f"{path} exists; name another file, and give both to `netlap report`")
     with formats.new_files.new_files(path) as (file,):
-        file.writelines(encode(record) for run in runs for record in _records(run))
+        file.writelines(map(encode, found))
 
 
-def _records(run: Run) -> Iterator[Record]:
+def records_of(run: Run) -> Iterator[Record]:
     """A session's id follows from what it holds, so that a run which is imported twice is read once."""
     rounds = [replace(each, cell=replace(each.cell, device=run.device)) for each in run.rounds]
     contents = repr((run.host, run.board)).encode() + b"".join(map(encode, rounds))
