@@ -14,7 +14,7 @@ from netlap.fleet.cargo import load_cargo
 from netlap.fleet.driver import Event
 from netlap.fleet.hosts import find_hosts
 from netlap.fleet.own_wheel import write_own_wheel
-from netlap.measure.driver import session
+from netlap.measure.driver import site
 from netlap.measure.planning.sweep import make_sweep
 from netlap.results.reader import read_records
 from netlap.results.records import Attempt
@@ -189,7 +189,7 @@ def test_a_host_leaves_out_a_kind_of_core_that_it_lacks_and_says_so(
     tmp_path, monkeypatch, board, cells, notes
 ):
     topology = read_topology(boards.build(tmp_path / "root", board))
-    for module in (on_host, session):
+    for module in (on_host, site):
         monkeypatch.setattr(module, "read_topology", lambda: topology)
 
     def plan(*masks):

@@ -33,7 +33,7 @@ def small_graph():
 def test_cached_code_is_used_without_generating_it(tmp_path, monkeypatch):
     monkeypatch.setenv("NETLAP_CACHE_DIR", str(tmp_path))
     check_on_cpu(small_graph())
-    monkeypatch.setattr(compiler, "_parse", None)
+    monkeypatch.setattr(compiler.Compiler, "_parse", None)
     assert check_on_cpu(small_graph())
 
 
