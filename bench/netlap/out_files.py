@@ -25,8 +25,11 @@ def replace_file(path: Path, contents: bytes) -> None:
     target = Path(os.path.realpath(path))
     partial = target.with_name(f".netlap-{os.getpid()}.partial")
     try:
-        partial.write_bytes(contents)
-        partial.replace(target)
+        if path.exists() and not path.is_file():  # such as /dev/null or a pipe
+            path.write_bytes(contents)
+        else:
+            partial.write_bytes(contents)
+            partial.replace(target)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
     finally:

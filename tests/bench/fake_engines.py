@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
+import psutil
 
 from netlap import Engine
 from netlap.measure.engines.own import load_network
@@ -74,6 +75,16 @@ class Scripted(Engine):
                 time.sleep(0.15)
             case "slow", _:
                 time.sleep(0.02)
+            case "steady", _:
+                time.sleep(0.002)
+            case "stutters", _:
+                time.sleep(0.04 if self.runs % 10 == 0 else 0.002)
+            case "hoards", 1:
+                self.hoard = np.ones(300_000_000, np.uint8)
+            case "takes a second", 1:
+                time.sleep(1.05)
+            case "spins", _:
+                self.spin()
             case ("wrong", _) | ("wrong later", 3):
                 self.outputs = {name: np.flip(array) for name, array in self.outputs.items()}
             case "nan", _:
@@ -104,6 +115,14 @@ class Scripted(Engine):
                 while not Path(os.environ["FAKE_PIDS"] + ".go").exists():
                     time.sleep(0.01)
         return self.outputs
+
+    def spin(self):
+        """As an idle thread pool does. Each run notes whether the other side's process could have run."""
+        if self.runs == 1:
+            threading.Thread(target=lambda: all(iter(lambda: True, None)), daemon=True).start()
+        others = (each for each in psutil.Process().parent().children() if each.pid != os.getpid())
+        with Path(f"{os.environ['FAKE_PIDS']}.states").open("a") as file:
+            file.writelines(f"{each.status()}\n" for each in others)
 
     def count(self, what):
         """Across processes."""

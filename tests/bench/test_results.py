@@ -23,7 +23,7 @@ def file(tmp_path):
 def test_a_row_pools_its_rounds_and_keeps_those_before_a_mishap(file):
     a, b = netlap.read_results(file).itertuples()
     assert (a.loops, a.rounds, a.min_ms, a.max_ms, a.avg_ms, a.median_ms) == (6, 2, 1, 9, 4, 3.5)
-    assert a.high_ms / a.median_ms == a.median_ms / a.low_ms == pytest.approx(2 ** (12.706 / 2), rel=1e-3)
+    assert [a.high_ms / 8**0.5, 8**0.5 / a.low_ms] == pytest.approx([2 ** (12.706 / 2)] * 2, rel=1e-3)
     assert a.warnings == "noise"
     assert (b.status, b.loops, b.warnings) == ("timeout", 1, "unfinished")
 

@@ -85,14 +85,14 @@ def test_a_crash_costs_its_own_cell_alone(desk):
 
 
 def test_a_hang_is_a_timeout_and_leaves_no_process(desk, monkeypatch):
-    go_on = process.Worker.go_on
+    tell = process.Worker.tell
 
-    def go_on_impatiently(worker):  # so that a slow start on a busy machine is not the timeout
-        go_on(worker)
+    def tell_impatiently(worker, kind):  # so that a slow start on a busy machine is not the timeout
+        tell(worker, kind)
         desk.announced_pids()
         worker._timeout_s = 0.2
 
-    monkeypatch.setattr(process.Worker, "go_on", go_on_impatiently)
+    monkeypatch.setattr(process.Worker, "tell", tell_impatiently)
     table, _ = sweep(desk, desk.model(fault="hang"))
     assert table.status["tiny"] == "timeout"
     assert "a longer --timeout needs a new result file" in table.message["tiny"]

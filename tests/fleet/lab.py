@@ -146,8 +146,8 @@ class Lab(contextlib.ExitStack):
         held.bind(("127.0.0.1", 0))
         self._append("ssh_config", f"Host {name}\n  Port {held.getsockname()[1]}\n")
 
-    def start(self, *arguments, **environment):
-        process = start("main", "run", *arguments, cwd=self.folder, env={**self.environment, **environment})
+    def start(self, *arguments, command="run", **environment):
+        process = start("main", command, *arguments, cwd=self.folder, env={**self.environment, **environment})
         self.callback(process.kill)
         return process
 

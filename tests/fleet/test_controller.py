@@ -189,8 +189,7 @@ def test_a_host_leaves_out_a_kind_of_core_that_it_lacks_and_says_so(
     tmp_path, monkeypatch, board, cells, notes
 ):
     topology = read_topology(boards.build(tmp_path / "root", board))
-    for module in (on_host, site):
-        monkeypatch.setattr(module, "read_topology", lambda: topology)
+    monkeypatch.setattr(site, "read_topology", lambda: topology)
 
     def plan(*masks):
         return on_host.carry_out({"models": ["cifar"], "cpus": masks}, str(tmp_path / "out"), dry_run=True)

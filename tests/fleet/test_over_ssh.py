@@ -1,5 +1,7 @@
 """Whole sweeps through Ansible and OpenSSH, on hosts that these tests start."""
 
+import pytest
+
 import netlap
 from netlap.system import fingerprint
 from tests.bench.harness import two_cpus, wait_until
@@ -73,3 +75,12 @@ def test_an_unknown_host_key_is_refused_and_not_learnt(lab):
     assert "stranger: unreachable: Host key verification failed" in err
     assert (lab.folder / "known_hosts").read_text() == ""
     assert not board.netlap.exists()
+
+
+@pytest.mark.slow
+def test_a_comparison_takes_its_turns_on_the_host(lab, index):
+    lab.board("pi")
+    options = "--on", "pi", "--size", "16,256", "--loops", 5, "--rounds", 12, "--out", "ab.jsonl"
+    status, table, err = lab.run(write_model(lab.folder), *options, command="ab")
+    assert (status, "3x16x16 -> 3x256x256" in table, "slower" in table) == (1, True, True), err
+    assert all(each["pairing"]["turns"] for each in lines(lab.folder / "ab.jsonl", "round"))

@@ -23,6 +23,9 @@ CANNOT_RUN_HERE = re.compile(
 QUICK_PAGES = ("README.md", "docs/convert.md", "docs/pictures.md", "docs/precisions.md")
 
 
+WRITTEN = ("--out", "--json", "--junit", "--markdown")
+
+
 def ours(words):
     """From `netlap` or `benchdarknet` on, whether or not `taskset` wraps it; otherwise nothing."""
     names = [Path(word).name for word in words]
@@ -94,13 +97,15 @@ def made_small(words, gpu):
         arguments += ["tiny.cfg"] * (not arguments)
         arguments += ["--rounds", "3" if "--rounds" in arguments else "1", "--warmup", "0"]
         arguments += ["--loops", "2"] * ("--seconds" not in arguments)
+    if command == "ab":
+        arguments += ["--dry-run"]
     if command == "profile":
         arguments += ["--loops", "2"]
     if command == "compare":
         stand_ins.provide(arguments[1])
         shutil.copy(arguments[1], arguments[0])
     for at, word in enumerate(arguments):
-        is_written = arguments[at - 1] == "--out" or (command in ("convert", "quantize") and at == 1)
+        is_written = arguments[at - 1] in WRITTEN or (command in ("convert", "quantize") and at == 1)
         if not is_written:
             stand_ins.provide(word)
     return [program, command, *arguments]

@@ -101,6 +101,15 @@ def test_a_phone_with_a_small_disk_gets_one_model_at_a_time(phone, tmp_path, cap
     ) and a.throttled
 
 
+def test_a_comparison_on_a_phone_alternates_whole_rounds(phone, tmp_path, capsys):
+    for name, outputs in {"a": 8, "b": 1000}.items():
+        (tmp_path / f"{name}.cfg").write_text(DENSE.format(outputs))
+    status, table, errors = command(
+        capsys, "ab", "a.cfg", "b.cfg", "--on", f"adb:{SERIAL}", "--loops", 20, "--rounds", 12
+    )
+    assert (status, "slower" in table, "netlap-run takes no turns" in errors) == (1, True, True), errors
+
+
 def test_an_unplugged_phone_loses_no_finished_round(phone, tmp_path):
     out = tmp_path / "a.jsonl"
     options = "--on", f"adb:{SERIAL}", "--threads", 1, "--seconds", 1, "--rounds", 50, "--out", out

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import math
-import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from netlap.cli.console import EXIT_FAILED, plain, print_table, say, warn
+from netlap.cli.console import EXIT_FAILED, EXIT_USAGE
+from netlap.cli.gate import LIMIT_HELP, GateFiles, print_gate
+from netlap.cli.sweep_options import Text, Texts, value
 
 if TYPE_CHECKING:
+    from netlap.report.gate import Finding, Outcome
     from netlap.results.compare import Change
     from netlap.results.summary import Result
 
@@ -20,63 +22,50 @@ _WIDE_INTERVAL = 1.25  # one that reaches beyond this ratio says little
 
 
 def compare(
+    *,
     old: Annotated[str, typer.Argument(metavar="OLD", help="A result file.", show_default=False)],
     new: Annotated[str, typer.Argument(metavar="NEW", help="A later one.", show_default=False)],
     fail_above: Annotated[
-        str | None,
-        typer.Option(metavar="5%", help="Exit with 1 if a cell is slower by more, broke or is gone."),
+        Texts, value("[METRIC=]5%", f"Exit with 1 if a cell is worse by more, broke or is gone. {LIMIT_HELP}")
     ] = None,
     noise_floor: Annotated[
-        str | None,
-        typer.Option(metavar="3%", help="What two sweeps may differ by for no reason. Default: 3%."),
+        Text, value("3%", "What two sweeps may differ by for no reason. Default: 3%.")
     ] = None,
+    files: GateFiles,
 ) -> None:
-    """Say for each cell whether it got faster or slower."""
+    """Say for each cell of two result files whether it got faster or slower."""
+    from netlap.report.gate import Gate
     from netlap.results import compare as comparing
+    from netlap.results.limits import read_limits, read_share
+    from netlap.results.metrics import MEDIAN, METRICS
     from netlap_engine import UsageError
 
-    threshold = None if fail_above is None else _share(fail_above, "--fail-above")
-    floor = comparing.DEFAULT_NOISE_FLOOR if noise_floor is None else _share(noise_floor, "--noise-floor")
-    changes = comparing.compare(_read(old), _read(new), floor)
+    limits = read_limits(fail_above or ())
+    floor = comparing.DEFAULT_NOISE_FLOOR if noise_floor is None else read_share(noise_floor, "--noise-floor")
+    files.require_writable(map(Path, (old, new)))
+    metrics = [METRICS[name] for name in limits] or [MEDIAN]
+    changes = comparing.compare(_read(old), _read(new), floor, metrics)
     if not any(change.old and change.new for change in changes):
         raise UsageError(
             f"{old} and {new} have no cell in common; to compare machines, each at its best setting, "
             "use `netlap report`"
         )
-    _print_changes(changes)
-    verdicts = Counter(change.verdict for change in changes)
-    print(f"\n{', '.join(f'{verdict}: {count}' for verdict, count in verdicts.items())}")
-    print(f"The intervals hold together at 95%. A verdict needs one beyond the {100 * floor:g}% noise floor.")
-    if differences := comparing.set_up_differences(changes):
-        print("\nThe set-ups differ:")
-        print("\n".join(f"  {plain(line)}" for line in differences))
-    sys.stdout.flush()
-    _warn_of_blind_spots(changes)
-    if threshold is None:
-        return
-    if tripped := [change for change in changes if change.trips(threshold)]:
-        for change in tripped:
-            by = f" by {change.ratio - 1:.1%}" if change.ratio else ""
-            say(f"failed: {change.either.cell.describe()}: {change.verdict}{by}")
-        raise typer.Exit(EXIT_FAILED)
-    if not any(change.interval for change in changes):
+    findings = [_finding(change, limits) for change in changes]
+    judged = {change.metric.name for change in changes if change.interval}
+    blind = [METRICS[name] for name in limits if name not in judged]
+    status = EXIT_FAILED if any(each.outcome == "failed" for each in findings) else EXIT_USAGE * bool(blind)
+    warnings = [*_warnings_of_sides(changes), *_blind_spots(changes)]
+    gate = Gate(
+        "compare", findings, status, _caption(changes, floor), comparing.set_up_differences(changes), warnings
+    )
+    files.write(gate)
+    print_gate(gate)
+    if status == EXIT_USAGE:
+        runs = f" of {blind[0].fewest_runs} runs for {blind[0].name}" * (blind[0].fewest_runs > 1)
         raise UsageError(
-            f"--fail-above could judge no cell: each side needs {comparing.FEWEST_ROUNDS} rounds"
+            f"--fail-above could judge no cell: each side needs {comparing.FEWEST_ROUNDS} rounds{runs}"
         )
-
-
-def _share(text: str, option: str) -> float:
-    from netlap_engine import UsageError
-
-    try:
-        number = float(text.strip().removesuffix("%"))
-    except ValueError:
-        number = math.nan
-    if not 0 <= number < math.inf:
-        raise UsageError(f"{option} takes a percentage such as 5%, not {text!r}")
-    if 0 < number < 1 and "%" not in text:
-        raise UsageError(f"{option} {text} is ambiguous; write {100 * number:g}% or {number:g}%")
-    return number / 100
+    raise typer.Exit(status)
 
 
 def _read(path: str) -> list[Result]:
@@ -90,41 +79,52 @@ def _read(path: str) -> list[Result]:
     return results
 
 
-def _print_changes(changes: Sequence[Change]) -> None:
-    from netlap.cli.tables import cell_columns, milliseconds
-    from netlap.results.compare import typical_ms
-    from netlap.results.records import OK
+def _finding(change: Change, limits: Mapping[str, float]) -> Finding:
+    from netlap.report.gate import Finding
+    from netlap.results.compare import typical
 
-    def time(result: Result | None) -> str:
-        if result is None:
-            return "-"
-        return milliseconds(typical_ms(result)) if result.status == OK else result.status
-
-    header, rows = cell_columns([change.either.cell for change in changes])
-    hosts = [change.either.session.host for change in changes]
-    if len(set(hosts)) > 1:
-        header, rows = ["host", *header], [[host, *row] for host, row in zip(hosts, rows, strict=True)]
-    for row, change in zip(rows, changes, strict=True):
-        row += [
-            "/".join(str(len(side.rounds)) if side else "-" for side in (change.old, change.new)),
-            time(change.old),
-            time(change.new),
-            "-" if change.ratio is None else f"{change.ratio:.3f}",
-            "-" if change.interval is None else "{:.4g} to {:.4g}".format(*change.interval),
-            change.verdict,
-        ]
-    numbers = ["rounds", "old ms", "new ms", "new/old"]
-    print_table([*header, *numbers, "interval", "verdict"], rows, right=["threads", "fps", *numbers])
+    limit = limits.get(change.metric.name)
+    outcome: Outcome = "unjudged"
+    if limit is not None and change.trips(limit):
+        outcome = "failed"
+    elif limit is not None and change.interval:
+        outcome = "passed"
+    old, new = (typical(side, change.metric) if side else None for side in (change.old, change.new))
+    return Finding(change, outcome, limit, (old, new))
 
 
-def _warn_of_blind_spots(changes: Sequence[Change]) -> None:
+def _caption(changes: Sequence[Change], floor: float) -> str:
+    verdicts = Counter(change.verdict for change in changes)
+    lines = [
+        ", ".join(f"{verdict}: {count}" for verdict, count in verdicts.items()) + ".",
+        "Old and new are geometric means of each round's figure; `netlap run` shows the median of all runs.",
+        f"The intervals hold together at 95%. A verdict needs one beyond the {100 * floor:g}% noise floor.",
+    ]
+    if doubts := dict.fromkeys(kind for change in changes for kind in change.doubts):
+        lines.append(
+            f"A doubtful verdict may be the machine's doing ({', '.join(doubts)}). "
+            "`netlap ab` measures both sides in turns, which cancels that."
+        )
+    return "\n".join(lines)
+
+
+def _warnings_of_sides(changes: Sequence[Change]) -> Iterator[str]:
+    from netlap.cli.tables import warnings_by_kind
+
+    first = [change for change in changes if change.metric is changes[0].metric]
+    for side in ("old", "new"):
+        results = filter(None, (getattr(change, side) for change in first))
+        yield from (f"{side}: {line}" for line in warnings_by_kind(results))
+
+
+def _blind_spots(changes: Sequence[Change]) -> Iterator[str]:
     from netlap.results import compare as comparing
 
     more = f"measure both sides with --rounds {comparing.ADVISED_ROUNDS}"
     if count := sum(change.verdict == comparing.TOO_FEW_ROUNDS for change in changes):
-        warn(f"too few rounds to judge {count} of the cells, which need {comparing.FEWEST_ROUNDS}; {more}")
-    if count := sum(change.verdict == comparing.ONLY_OLD for change in changes):
-        warn(f"{count} of the old cells have no single match among the new, and were not judged")
+        yield f"too few rounds to judge {count} of the cells, which need {comparing.FEWEST_ROUNDS}; {more}"
+    if count := sum(c.verdict == comparing.ONLY_OLD and c.metric is changes[0].metric for c in changes):
+        yield f"{count} of the old cells have no single match among the new, and were not judged"
     unclear = [c.interval[1] for c in changes if c.interval and c.verdict == comparing.NO_CHANGE]
     if (widest := max(unclear, default=0.0)) > _WIDE_INTERVAL:
-        warn(f"a slowdown of up to {widest - 1:.0%} could hide in this noise; take more --rounds")
+        yield f"a slowdown of up to {widest - 1:.0%} could hide in this noise; take more --rounds"

@@ -11,6 +11,7 @@ from typing import TextIO
 
 EXIT_FAILED = 1  # a cell failed or a gate tripped
 EXIT_USAGE = 2  # wrong usage or bad input
+EXIT_UNSURE = 3  # `ab` ran out of time
 _EXIT_INTERRUPTED = 130
 _EXIT_BROKEN_PIPE = 141
 

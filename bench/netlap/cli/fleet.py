@@ -29,7 +29,7 @@ def run_fleet(fleet: FleetRun, dry_run: bool) -> None:
     resume = f"netlap run --resume --out {shlex.quote(str(fleet.path))}"
     try:
         with terminate_as_interrupt():
-            fleet.run(_show, dry_run)
+            fleet.run(show_host, dry_run)
     except KeyboardInterrupt:
         if not dry_run:
             say(f"interrupted; hosts with Python go on measuring. To collect and continue: {resume}")
@@ -46,11 +46,13 @@ def run_fleet(fleet: FleetRun, dry_run: bool) -> None:
     if unfinished and not dry_run:
         say(f"unfinished: {', '.join(host.name for host in unfinished)}. To collect and continue: {resume}")
     names = {host.name for host in fleet.hosts}
-    if unfinished or any(result.status != OK and result.session.host in names for result in results):
+    own = [result for result in results if result.session.host in names]
+    over = [tables.print_breaches([each], fleet.sweep.budgets, f"{each.session.host}: ") for each in own]
+    if unfinished or any(over) or any(result.status != OK for result in own):
         raise typer.Exit(EXIT_FAILED)
 
 
-def _show(host: HostState) -> None:
+def show_host(host: HostState) -> None:
     ended = host.phase in ("done", "failed")
     for note in host.notes if ended else ():
         say(f"note: {host.name}: {note}")
@@ -72,7 +74,7 @@ def _print_outcome(fleet: FleetRun, results: list[Result]) -> None:
             tables.print_slowest_layers(own)
             print(flush=True)
             tables.print_warnings(own, f"{host.name}: ")
-    comparison = Comparison(results, None)
+    comparison = Comparison(results, None, fleet.sweep.budgets)
     print_report(comparison)
     sys.stdout.flush()
     say(f"results are in {fleet.path}")

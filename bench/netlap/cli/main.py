@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from netlap.cli import (
+    ab,
     bundle,
     compare,
     convert,
@@ -34,10 +35,11 @@ app = typer.Typer(
     rich_markup_mode=None,  # plain help: quick to start, and brackets in users' text stay text
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-app.command()(run.run)
+app.command()(with_groups(run.run))
+app.command()(with_groups(ab.ab))
 app.command()(with_groups(profile.profile))
 app.command()(report.report)
-app.command()(compare.compare)
+app.command()(with_groups(compare.compare))
 app.command("import")(import_logs.import_logs)
 app.command()(devices.devices)
 app.command()(zoo.zoo)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from netlap.cli.console import plain, print_table, say
+from netlap.cli.sweep_options import BudgetOption
 
 if TYPE_CHECKING:
     from netlap.report.comparison import Comparison
@@ -35,16 +36,19 @@ def report(
     baseline: Annotated[
         str | None, typer.Option(metavar="DEVICE", help="Give speeds against this device or host.")
     ] = None,
+    budget: BudgetOption = None,
 ) -> None:
     """Compare devices: networks against devices, the fastest for each, and plots."""
     from netlap.report.comparison import Comparison
     from netlap.report.files import check_destination, write_report
+    from netlap.results.limits import read_budgets
     from netlap.text import user_path
     from netlap_engine import UsageError
 
     out = [user_path(path) for path in out or ()]
     for path in out:
         check_destination(path, files)
+    budgets = read_budgets(budget or ())
     results = _read(files)
     if not results:
         raise UsageError(f"there is no finished round in {', '.join(map(str, files))}")
@@ -52,7 +56,7 @@ def report(
         from netlap.report.filters import select
 
         results = select(results, where)
-    comparison = Comparison(results, baseline)
+    comparison = Comparison(results, baseline, budgets)
     for path in out:
         write_report(comparison, path)
         say(f"wrote {path}")

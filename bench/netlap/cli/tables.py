@@ -1,10 +1,11 @@
 """Results at the terminal."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from netlap.cli.console import plain, print_table, say, warn
 from netlap.devices import is_gpu
+from netlap.results.limits import Budget, breaches
 from netlap.results.records import CHANGED, MISHAPS, OK, Cell, Check
 from netlap.results.summary import NEGATIVE_SCALING, Result, fastest
 from netlap.text import counted, error_figure
@@ -28,6 +29,9 @@ _FIGURES: dict[str, Callable[[Result], object]] = {
     "max ms": lambda r: milliseconds(r.totals.max_ms),
     "avg ms": lambda r: milliseconds(r.totals.avg_ms),
     "median ms": lambda r: milliseconds(r.median_ms),
+    "p90 ms": lambda r: milliseconds(r.totals.p90_ms),
+    "p95 ms": lambda r: milliseconds(r.totals.p95_ms),
+    "p99 ms": lambda r: milliseconds(r.totals.p99_ms),
     "burst ms": lambda r: milliseconds((r.burst_and_sustained_ms or (None, None))[0]),
     "sustained ms": lambda r: milliseconds((r.burst_and_sustained_ms or (None, None))[1]),
     "items/s": lambda r: _rounded(r.items_per_s, 1),
@@ -39,7 +43,7 @@ _FIGURES: dict[str, Callable[[Result], object]] = {
     ),
     "error": lambda r: error_figure(r.error) or "-",
 }
-_OCCASIONAL = ("burst ms", "sustained ms", "items/s", "cold ms", "placed")
+_OCCASIONAL = ("p90 ms", "p95 ms", "p99 ms", "burst ms", "sustained ms", "items/s", "cold ms", "placed")
 _SLOWEST_LAYERS = 5
 _NEAR_MISS = 1e-2  # an engine's approximations can explain this much
 
@@ -86,7 +90,7 @@ def print_results(results: Sequence[Result]) -> None:
     print_table([*header, *shown, *["arithmetic"] * reduced, "notes"], rows, right=["threads", "fps", *shown])
 
 
-def print_best(results: Sequence[Result]) -> None:
+def print_best(results: Sequence[Result], budgets: Sequence[Budget] = ()) -> None:
     """Only like is ranked with like: one model at one size and pace, on the same data."""
     groups = defaultdict(list)
     for result in results:
@@ -95,14 +99,28 @@ def print_best(results: Sequence[Result]) -> None:
         )
     lines = []
     for group in groups.values():
-        best = fastest(group)
-        if best is not None and sum(result.status == OK for result in group) > 1:
+        within = [result for result in group if not breaches(result, budgets)]
+        if sum(result.status == OK for result in group) < 2:
+            continue
+        if best := fastest(within):
             lines.append(
-                f"  {best.cell.describe()}: {milliseconds(best.median_ms)} ms{_context(best, group)}"
+                f"  {best.cell.describe()}: {milliseconds(best.median_ms)} ms{_context(best, within)}"
+            )
+        elif budgets:
+            lines.append(
+                f"  {group[0].cell.model} {group[0].cell.input_shape}: no setting is within the budgets"
             )
     if lines:
-        print("\nBest settings, by median:")
+        print(f"\nBest settings, by median{', within ' * bool(budgets)}{' and '.join(map(str, budgets))}:")
         print("\n".join(map(plain, lines)))
+
+
+def print_breaches(results: Iterable[Result], budgets: Sequence[Budget], prefix: str = "") -> bool:
+    """Whether there are any."""
+    found = [(r.cell, breach) for r in results if r.status == OK for breach in breaches(r, budgets)]
+    for cell, breach in found:
+        say(f"over budget: {prefix}{cell.describe()}: {breach}")
+    return bool(found)
 
 
 def _context(best: Result, group: Sequence[Result]) -> str:
@@ -154,8 +172,6 @@ def _is_near_miss(check: Check) -> bool:
 
 
 def print_warnings(results: Sequence[Result], prefix: str = "") -> None:
-    """Each kind once, with the first cell that has it; the result file has them all."""
-    by_kind = defaultdict(list)
     for result in results:
         if result.status != OK:
             kept = "; its times are those of the rounds that finished" * bool(result.timed)
@@ -164,14 +180,22 @@ def print_warnings(results: Sequence[Result], prefix: str = "") -> None:
             lenient = "; --tolerance would allow it" * (_is_near_miss(result.deciding.check))
             problem = f"{result.status}: {result.deciding.message}{kept}{again}{lenient}"
             warn(f"{prefix}{result.cell.describe()}: {problem}")
-            continue
-        for advice in result.warnings:
-            by_kind[advice.kind].append(f"{result.cell.describe()}: {advice.message}")
     conditions = [each.conditions for result in results for each in result.timed]
     if conditions and all(c.pi_throttled is c.throttle_events is c.mhz is None for c in conditions):
         say(
             f"note: {prefix}this machine shows neither its clock nor its throttling, so none can be ruled out"
         )
+    for line in warnings_by_kind(results):
+        warn(prefix + line)
+
+
+def warnings_by_kind(results: Iterable[Result], but: Collection[str] = ()) -> Iterator[str]:
+    """Each kind once, with the first cell that has it; the result file has them all."""
+    by_kind = defaultdict(list)
+    for result in results:
+        for advice in result.warnings if result.status == OK else ():
+            if advice.kind not in but:
+                by_kind[advice.kind].append(f"{result.cell.describe()}: {advice.message}")
     for kind, lines in by_kind.items():
         others = len(lines) - 1
-        warn(prefix + lines[0] + f" ({kind} in {counted(others, 'more cell')})" * bool(others))
+        yield lines[0] + f" ({kind} in {counted(others, 'more cell')})" * bool(others)

@@ -11,49 +11,30 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from netlap.measure.driver.session import SweepRun
-from netlap_engine import NetlapError, NetlapWarning, UsageError
-from netlap_engine.internal import Topology, cpulist, read_topology
+from netlap.fleet.host_work import HostWork
+from netlap.measure.driver.site import Site
+from netlap.measure.planning.pairs import Rules
+from netlap_engine import NetlapError, NetlapWarning
 
 
-def carry_out(options: dict[str, Any], out: str, dry_run: bool) -> dict[str, Any]:
+def carry_out(
+    options: dict[str, Any], out: str, dry_run: bool, rules: dict[str, Any] | None = None
+) -> dict[str, Any]:
     outcome: dict[str, Any] = {"notes": []}
     with warnings.catch_warnings(record=True) as caught:
         try:
-            sweep = SweepRun(
-                without_absent_cores(options, read_topology(), outcome["notes"]), out, resume=True
-            )
-            outcome["notes"] += sweep.plan.notes
-            outcome["rounds"] = len(sweep.pending())
+            work = HostWork(options, Rules(**rules) if rules else None, Path(out), Site())
+            outcome |= {"notes": work.notes, "rounds": work.rounds}
             if dry_run:
-                outcome["cells"] = [
-                    (dataclasses.asdict(planned.cell), planned.seat.placement.cores)
-                    for planned in sweep.plan.cells
-                ]
+                outcome["cells"] = [(dataclasses.asdict(cell), cores) for cell, cores in work.cells]
             else:
-                sweep.run()
+                work.job.run()
         except NetlapError as error:
             outcome["error"] = str(error)
         except KeyboardInterrupt:
             outcome["error"] = "the sweep was stopped on the host"
     outcome["notes"] += [str(each.message) for each in caught if issubclass(each.category, NetlapWarning)]
     return outcome
-
-
-def without_absent_cores(options: dict[str, Any], topology: Topology, notes: list[str]) -> dict[str, Any]:
-    """So that `--cpus big,little` suits a fleet in which only some boards have little cores."""
-    absent = {}
-    for mask in options.get("cpus", ()):
-        try:
-            topology.mask(mask)
-        except UsageError as error:
-            if isinstance(cpulist.parse_mask(mask), str):
-                absent[mask] = f"left out: {error}"
-    kept = [mask for mask in options.get("cpus", ()) if mask not in absent]
-    if not kept:
-        return options
-    notes += absent.values()
-    return {**options, "cpus": kept}
 
 
 def main() -> None:

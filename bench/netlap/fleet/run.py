@@ -16,8 +16,9 @@ from netlap.fleet.hosts import find_hosts, split_names
 from netlap.fleet.own_wheel import write_own_wheel
 from netlap.fleet.standalone import drive
 from netlap.fleet.states import ENDINGS, HostState, advance
-from netlap.measure.driver.history import Earlier, require_unchanged
+from netlap.measure.driver.history import Earlier, require_no_comparison, require_unchanged
 from netlap.measure.planning.identity import file_digest
+from netlap.measure.planning.pairs import Rules
 from netlap.measure.planning.sweep import make_sweep, overridden
 from netlap.measure.planning.sweep_file import with_sweep_file
 from netlap.results import records
@@ -47,17 +48,22 @@ class FleetRun:
         out: str | None = None,
         resume: bool = False,
         standalone: bool = False,
+        rules: Rules | None = None,
     ) -> None:
-        """With `resume`, what is not given is as the file has it, the hosts included."""
+        """With `resume`, what is not given is as the file has it, the hosts included.
+
+        With `rules`, each host makes a comparison.
+        """
         given = with_sweep_file(options)
         if "host" in given:
             raise UsageError("--host does not go with --on or --inventory, which give each host its name")
         self._earlier = Earlier(out, resume, any_options=bool(given))
         self._records = self._earlier.records
+        require_no_comparison(self._records, out)
         self.path = Path(out) if out is not None else default_path("fleet")
 
         previous = self._records.fleets[-1] if self._records.fleets else None
-        self._sweep = make_sweep(overridden(self._earlier_options(), given))
+        self.sweep = make_sweep(overridden(self._earlier_options(), given))
         names = split_names(on)
         if previous is not None:
             self._require_same_method(previous)
@@ -67,7 +73,7 @@ class FleetRun:
         phones = [name for name in names if name.startswith(ADB)]
         names = [name for name in names if name not in phones]
         if phones or standalone:
-            require_possible(self._sweep)
+            require_possible(self.sweep, rules)
             bundle.require_linker()
         if inventory is not None or (names and not standalone):
             driver.require_ansible()
@@ -76,13 +82,14 @@ class FleetRun:
         everyone = {**self._hosts.names, **{name: name for name in phones}}
         self._direct: dict[str, Connection] = {name: Adb(name) for name in phones}  # those without Python
         self._direct |= {alias: self._ssh(alias) for alias in self._hosts.names if standalone}
-        self._cargo = load_cargo(self._sweep)
+        self._rules = rules and dataclasses.replace(rules, hosts=len(everyone))
+        self._cargo = load_cargo(self.sweep)
         self._fleet = Fleet(
             sweep=previous.sweep if previous else uuid.uuid4().hex[:16],
             hosts=tuple(everyone.values()),
             inventory=None if source is None else str(source),
             time=records.now(),
-            options=self._sweep.options(),
+            options=self.sweep.options(),
             standalone=standalone,
         )
         self._states = {
@@ -107,7 +114,9 @@ class FleetRun:
             with self._earlier.open(self.path) as writer:
                 writer.write(self._fleet)
         for alias, connection in self._direct.items():  # in turn, since this computer compiles for each
-            self.path = drive(self._states[alias], connection, self._sweep, self.path, dry_run, show)
+            self.path = drive(
+                self._states[alias], connection, self.sweep, self._rules, self.path, dry_run, show
+            )
 
     def _ssh(self, alias: str) -> Ssh:
         return Ssh(alias, self._hosts.variables.get(alias, {}))
@@ -118,7 +127,7 @@ class FleetRun:
         if host.phase != "failed" or not driver.lacks_python(host.problem or ""):
             return
         try:
-            require_possible(self._sweep)
+            require_possible(self.sweep, self._rules)
             bundle.require_linker()
         except UsageError as error:
             host.problem = f"{host.problem}. It cannot run standalone: {error}"
@@ -162,7 +171,7 @@ class FleetRun:
     def _require_same_method(self, previous: Fleet) -> None:
         """Each host would refuse it too, but by then the file would hold the wrong options."""
         earlier = dataclasses.asdict(make_sweep(previous.options).method)
-        for name, now in dataclasses.asdict(self._sweep.method).items():
+        for name, now in dataclasses.asdict(self.sweep.method).items():
             require_unchanged(name, earlier[name], now)
 
     def _jobs(self, work: Path, dry_run: bool) -> dict[str, object]:
@@ -180,6 +189,7 @@ class FleetRun:
         build = {"name": wheel.name, "checksum": stage(wheel)}
         files = {name: stage(path) for name, path in self._cargo.files.items()}
         requirements = requirements_of(self._cargo.packages)
+        rules = self._rules and dataclasses.asdict(self._rules)
         jobs: dict[str, object] = {}
         for alias, host in self._states.items():
             if alias in self._direct:
@@ -195,7 +205,7 @@ class FleetRun:
                 "requirements": requirements,
                 "files": files,
                 "collected": collected,
-                "order": {"options": options, "out": _RESULTS, "dry_run": dry_run},
+                "order": {"options": options, "out": _RESULTS, "dry_run": dry_run, "rules": rules},
             }
             checksums = [build["checksum"], *files.values(), *collected.values()]
             jobs[alias] = {

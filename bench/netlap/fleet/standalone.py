@@ -4,10 +4,10 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from netlap.fleet.on_host import without_absent_cores
+from netlap.fleet.host_work import HostWork
 from netlap.fleet.states import HostState
-from netlap.measure.driver.session import SweepRun
 from netlap.measure.driver.site import Unreachable
+from netlap.measure.planning.pairs import Rules
 from netlap.measure.planning.sweep import Sweep
 from netlap.standalone.connections import Connection
 from netlap.standalone.link import Link
@@ -19,6 +19,7 @@ def drive(
     host: HostState,
     connection: Connection,
     sweep: Sweep,
+    rules: Rules | None,
     out: Path,
     dry_run: bool,
     show: Callable[[HostState], None],
@@ -27,23 +28,22 @@ def drive(
     options = {**sweep.options(), "host": host.name}
     if not sweep.model:
         options["models"] = options.get("models", list(sweep.listed_models))
-    run = None
+    work = None
     with tempfile.TemporaryDirectory(prefix="netlap-") as folder:
         try:
-            site = RemoteSite(Link(connection, Path(folder)))
-            run = SweepRun(without_absent_cores(options, site.topology, host.notes), out, True, site)
-            host.notes += run.plan.notes
-            host.rounds_planned = len(run.pending())
+            work = HostWork(options, rules, out, RemoteSite(Link(connection, Path(folder))))
+            host.notes += work.notes
+            host.rounds_planned = work.rounds
             if dry_run:
-                host.cells = [(planned.cell, planned.seat.placement.cores) for planned in run.plan.cells]
+                host.cells = work.cells
             else:
                 host.phase = "measuring"
                 show(host)
-                run.run()
+                work.job.run()
             host.phase = "done"
         except Unreachable as error:
-            host.phase, host.problem = "connection lost" if run else "unreachable", str(error)
+            host.phase, host.problem = "connection lost" if work else "unreachable", str(error)
         except NetlapError as error:
             host.phase, host.problem = "failed", str(error)
     show(host)
-    return run.path if run else out
+    return work.job.path if work else out

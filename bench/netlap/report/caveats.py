@@ -55,6 +55,11 @@ def _candidates(comparison: Comparison) -> Iterator[tuple[str, str, Iterable[str
         (f"{_place(e)}, {e.setting}".rstrip(", ") for e in comparison.entries if e.throttled),
     )
     yield (
+        "Over budget",
+        f"No setting is shown within {' and '.join(map(str, comparison.budgets))}, so it is not ranked.",
+        (f"{_place(slot.best)}: {slot.best.breaches[0]}" for slot in slots if "over budget" in slot.remarks),
+    )
+    yield (
         "Imported",
         "These times are averages that netlap did not measure or check. A zoo network whose log states no "
         "input size or precision stands in the row of its usual size and fp32, although benchncnn uses "

@@ -11,6 +11,7 @@ from netlap.devices import is_gpu
 from netlap.report.devices import Device, assign_devices
 from netlap.report.networks import Network, assign_networks
 from netlap.report.words import listed, natural_order, printable
+from netlap.results.limits import Budget, breaches
 from netlap.results.records import OK
 from netlap.results.summary import Result, median_of
 from netlap.text import counted, error_figure
@@ -39,6 +40,7 @@ class Entry:
     result: Result
     network: Network
     device: Device
+    breaches: Sequence[str] = ()  # of budgets
 
     @cached_property
     def ms(self) -> float | None:
@@ -62,7 +64,8 @@ class Entry:
     @property
     def is_ranked(self) -> bool:
         ran_elsewhere = self.device.imported and "fallback" in self.result.warning_kinds
-        return self.ms is not None and self.device.is_real and not (self.throttled or ran_elsewhere)
+        is_barred = self.throttled or ran_elsewhere or self.breaches
+        return self.ms is not None and self.device.is_real and not is_barred
 
     @cached_property
     def millijoules(self) -> float | None:
@@ -93,8 +96,8 @@ class Slot:
 
     @cached_property
     def best(self) -> Entry:
-        """The fastest, and a throttled one only for want of another. If all failed, the first."""
-        return min(self.entries, key=lambda entry: (entry.ms is None, entry.throttled, entry.ms or 0.0))
+        """The fastest; one over budget or throttled only for want of another. If all failed, the first."""
+        return min(self.entries, key=lambda e: (e.ms is None, bool(e.breaches), e.throttled, e.ms or 0.0))
 
     @cached_property
     def remarks(self) -> list[str]:
@@ -105,6 +108,7 @@ class Slot:
         error = self.best.reduced_error
         return [
             *([] if error is None else [f"error {error_figure(error)}"]),
+            *["over budget"] * bool(self.best.breaches),
             *dict.fromkeys(_REMARKS[kind] for kind in self.best.result.warning_kinds if kind in _REMARKS),
             *(f"{status} in {counted(count, 'setting')}" for status, count in Counter(failures).items()),
         ]
@@ -123,8 +127,11 @@ class Ranking:
 
 
 class Comparison:
-    def __init__(self, results: Sequence[Result], baseline: str | None = None) -> None:
-        self.entries = list(map(Entry, results, assign_networks(results), assign_devices(results)))
+    def __init__(
+        self, results: Sequence[Result], baseline: str | None = None, budgets: Sequence[Budget] = ()
+    ) -> None:
+        self.budgets, over = budgets, [breaches(result, budgets) for result in results]
+        self.entries = list(map(Entry, results, assign_networks(results), assign_devices(results), over))
         self.devices = sorted({entry.device for entry in self.entries}, key=lambda device: device.index)
         self.baseline = None if baseline is None else _find_device(self.devices, baseline)
         gathered = defaultdict(list)

@@ -16,15 +16,15 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=ww
 def render_markdown(comparison: Comparison) -> str:
     lines = ["# netlap report"]
     for table in (*tables.answers(comparison), tables.matrix(comparison)):
-        lines += _section(table)
+        lines += section(table)
     if caveats := find_caveats(comparison):
         lines += ["", "## Read with care", ""]
         lines += [f"- **{c.subject}.** {c.explanation} Concerns: {escaped(c.affected)}" for c in caveats]
-    lines += _section(tables.device_list(comparison))
+    lines += section(tables.device_list(comparison))
     return "\n".join(lines) + "\n"
 
 
-def _section(table: Table) -> Iterator[str]:
+def section(table: Table) -> Iterator[str]:
     yield from ("", f"## {table.title}", "")
     if table.caption:
         yield from (escaped(table.caption), "")

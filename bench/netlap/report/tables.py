@@ -68,6 +68,8 @@ def matrix(comparison: Comparison) -> Table:
         caption += " Imported times are averages."
     if any(slot.best.reduced_error is not None for slot in comparison.all_slots()):
         caption += " An error is the largest difference from fp32, over the largest value."
+    if comparison.budgets:
+        caption += f" The best is the fastest within {' and '.join(map(str, comparison.budgets))}."
     if comparison.baseline:
         caption += f" In brackets, the speed against {comparison.baseline.label}."
     rows = [[title, *row] for title, row in zip(down, body, strict=True)]
@@ -174,8 +176,7 @@ def _fastest(comparison: Comparison) -> Table:
         row.append(Field(number(best.ms), remarks, best.ms))
         if len(ranked) > 1:
             lead = (ranked[1].ms or 0.0) / (best.ms or 1.0)
-            close = "within the noise" * _overlap(best, ranked[1])
-            row += [_device(ranked[1].device), Field(factor(lead), close, lead)]
+            row += [_device(ranked[1].device), Field(factor(lead), _doubt(best, ranked[1]), lead)]
         rows.append(row)
     names = ("network", f"fastest {comparison.noun}", "best setting", "ms", "runner-up", "lead")
     header = _header(*names[: max(map(len, rows), default=0)])
@@ -183,9 +184,11 @@ def _fastest(comparison: Comparison) -> Table:
     return Table("fastest", f"Fastest {comparison.noun} and best setting", "", header, rows, (3, 5))
 
 
-def _overlap(faster: Entry, slower: Entry) -> bool:
+def _doubt(faster: Entry, slower: Entry) -> str:
     first, second = faster.result.interval_ms, slower.result.interval_ms
-    return first is not None and second is not None and first[1] >= second[0]
+    if first is None or second is None:
+        return "noise unknown"
+    return "within the noise" * (first[1] >= second[0])
 
 
 def _slot(comparison: Comparison, slot: Slot | None, winner: Entry | None) -> Field:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import geometric_mean
 
 from netlap.results import statistics
+from netlap.results.metrics import MEDIAN, MEMORY, Metric
 from netlap.results.records import OK, Cell
 from netlap.results.summary import Result
 from netlap.text import counted
@@ -23,6 +24,8 @@ NOW_WORKS = "now works"
 FAILS_IN_BOTH = "fails in both"
 ONLY_OLD = "only in old"
 ONLY_NEW = "only in new"
+# These warnings say that something other than the model set a time.
+DISTURBANCES = ("load", "steal", "quota", "throttled", "drift", "noise")
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,10 @@ class Change:
     old: Result | None
     new: Result | None
     verdict: str
-    ratio: float | None = None  # new time over old
+    ratio: float | None = None  # new over old
     interval: tuple[float, float] | None = None
+    metric: Metric = MEDIAN
+    doubts: tuple[str, ...] = ()  # the kinds of warning that could explain the verdict
 
     @property
     def either(self) -> Result:
@@ -40,28 +45,31 @@ class Change:
         return result
 
     def trips(self, threshold: float) -> bool:
-        """Whether a gate that allows this share of slowdown fails."""
+        """Whether a gate that allows this share of growth fails."""
         if self.verdict == ONLY_OLD:
             return self.either.status == OK
         return self.verdict == STOPPED_WORKING or (
-            self.verdict == SLOWER and (self.ratio or 0) > 1 + threshold
+            self.verdict == self.metric.worse and (self.ratio or 0) > 1 + threshold
         )
 
 
 def compare(
-    old: Sequence[Result], new: Sequence[Result], noise_floor: float = DEFAULT_NOISE_FLOOR
+    old: Sequence[Result],
+    new: Sequence[Result],
+    noise_floor: float = DEFAULT_NOISE_FLOOR,
+    metrics: Sequence[Metric] = (MEDIAN,),
 ) -> list[Change]:
     """The intervals hold together at 95%, so that many cells raise no more false alarms than one."""
-    pairs = list(_pair(old, new))
-    judged = sum(_can_judge(*pair) for pair in pairs)
+    questions = [(*pair, metric) for pair in _pair(old, new) for metric in metrics]
+    judged = sum(_can_judge(*question) for question in questions)
     confidence = 1 - (1 - statistics.CONFIDENCE) / max(judged, 1)
-    return [_judge(*pair, confidence, noise_floor) for pair in pairs]
+    return [_judge(*question, confidence, noise_floor) for question in questions]
 
 
 def set_up_differences(changes: Sequence[Change]) -> list[str]:
     """What differs between the two sides, other than the times."""
     cells_by_difference = defaultdict(list)
-    pairs = [(change.old, change.new) for change in changes if change.old and change.new]
+    pairs = [(c.old, c.new) for c in changes if c.old and c.new and c.metric is changes[0].metric]
     for old, new in pairs:
         before, after = _set_up(old), _set_up(new)
         both_ran = old.status == new.status == OK
@@ -107,29 +115,36 @@ def _on_any_gpu(result: Result) -> Result:
     return replace(result, rounds=(replace(result.rounds[0], cell=cell),))
 
 
-def _can_judge(old: Result | None, new: Result | None) -> bool:
-    return all(side is not None and len(side.round_medians) >= FEWEST_ROUNDS for side in (old, new))
+def _can_judge(old: Result | None, new: Result | None, metric: Metric) -> bool:
+    return all(side is not None and len(metric.series(side)) >= FEWEST_ROUNDS for side in (old, new))
 
 
-def _judge(old: Result | None, new: Result | None, confidence: float, noise_floor: float) -> Change:
+def _judge(old: Result | None, new: Result | None, metric: Metric, confidence: float, floor: float) -> Change:
+    def change(verdict: str, ratio: float | None = None) -> Change:
+        return Change(old, new, verdict, ratio, metric=metric)
+
     if old is None or new is None:
-        return Change(old, new, ONLY_NEW if old is None else ONLY_OLD)
+        return change(ONLY_NEW if old is None else ONLY_OLD)
     if old.status != OK:
-        return Change(old, new, NOW_WORKS if new.status == OK else FAILS_IN_BOTH)
+        return change(NOW_WORKS if new.status == OK else FAILS_IN_BOTH)
     if new.status != OK:
-        return Change(old, new, STOPPED_WORKING)
-    before, after = typical_ms(old), typical_ms(new)
+        return change(STOPPED_WORKING)
+    before, after = typical(old, metric), typical(new, metric)
     ratio = after / before if before and after else None
-    if not _can_judge(old, new):
-        return Change(old, new, TOO_FEW_ROUNDS, ratio)
-    low, high = statistics.ratio_interval(old.round_medians, new.round_medians, confidence)
-    verdict = SLOWER if low > 1 + noise_floor else FASTER if high < 1 / (1 + noise_floor) else NO_CHANGE
-    return Change(old, new, verdict, ratio, (low, high))
+    if not _can_judge(old, new, metric):
+        return change(TOO_FEW_ROUNDS, ratio)
+    low, high = statistics.ratio_interval(metric.series(old), metric.series(new), confidence)
+    verdict = metric.worse if low > 1 + floor else metric.better if high < 1 / (1 + floor) else NO_CHANGE
+    warned = () if metric is MEMORY else (*old.warning_kinds, *new.warning_kinds)
+    doubts = tuple(kind for kind in DISTURBANCES if kind in warned)
+    return Change(old, new, verdict, ratio, (low, high), metric, doubts)
 
 
-def typical_ms(result: Result) -> float | None:
-    """The geometric mean of its rounds' medians; for a log, which has none, its average."""
-    return geometric_mean(result.round_medians) if result.round_medians else result.totals.avg_ms
+def typical(result: Result, metric: Metric = MEDIAN) -> float | None:
+    """The geometric mean over its rounds. A log has none, and gives its own figure or its average."""
+    if series := metric.series(result):
+        return geometric_mean(series)
+    return result.totals.avg_ms if metric is MEDIAN else metric.of_result(result)
 
 
 def _set_up(result: Result) -> dict[str, object]:
@@ -139,7 +154,7 @@ def _set_up(result: Result) -> dict[str, object]:
         "origin": session.origin,
         **{f"machine {name}": value for name, value in session.machine.items() if name != "clusters"},
         **session.versions,
-        **session.method,
+        **{name: value for name, value in session.method.items() if name != "side"},
         "cpus": result.cell.cpus,
         "model hash": first.model.hash and first.model.hash[:12],
         "weights": first.model.weights,

@@ -221,6 +221,15 @@ class Totals:
 
 
 @dataclass(frozen=True)
+class Pairing:
+    """A round's place in a comparison by `netlap ab`. Its session's method names its side."""
+
+    pair: int
+    turns: tuple[int, ...] = ()  # how many of its samples each turn took; none if it ran alone
+    last: bool = False  # there was no time for another
+
+
+@dataclass(frozen=True)
 class Attempt:
     """Written before a round starts, so that one which takes the machine down leaves a trace."""
 
@@ -256,6 +265,12 @@ class Round:
     conditions: Conditions = field(default_factory=Conditions)
     warnings: tuple[Advice, ...] = ()
     profile: Profile | None = None
+    pairing: Pairing | None = None
+
+    @property
+    def ready_ms(self) -> float | None:
+        """Loading, compiling and the first run: the time to the first result."""
+        return sum(filter(None, (self.load_ms, self.compile_ms, self.first_ms))) or None
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,13 @@
 import itertools
 import math
 from collections.abc import Sequence
-from statistics import fmean, median, quantiles, variance
+from statistics import fmean, median, pvariance, quantiles, variance
 
 CONFIDENCE = 0.95
 _Z = 1.96  # of the normal distribution, for that confidence
 _BURST_SECONDS = 5.0
+_FEWEST_TO_TRIM = 7
+_PRIOR_PRECISION = 0.1  # makes a running interval narrowest at five or six rounds
 
 
 def median_uncertainty(samples: Sequence[float]) -> float:
@@ -50,13 +52,58 @@ def burst_and_sustained(samples_ms: Sequence[float], starts: Sequence[float]) ->
     return median(burst or samples_ms), median(sustained or samples_ms)
 
 
-def uncertainty_factor(round_medians: Sequence[float]) -> float | None:
-    """Divide and multiply a cell's time by this for its interval. One round gives none."""
-    count = len(round_medians)
-    if count < 2:
+def mean_interval(values: Sequence[float], confidence: float = CONFIDENCE) -> tuple[float, float] | None:
+    """Student's. One value gives none."""
+    if (count := len(values)) < 2:
         return None
-    error = math.sqrt(variance(map(math.log, round_medians)) / count)
-    return _bounded_exp(_student(CONFIDENCE, count - 1) * error)
+    margin = _student(confidence, count - 1) * math.sqrt(variance(values) / count)
+    return fmean(values) - margin, fmean(values) + margin
+
+
+def geometric_interval(values: Sequence[float]) -> tuple[float, float] | None:
+    """About their geometric mean."""
+    found = mean_interval([math.log(value) for value in values])
+    return found and (_bounded_exp(found[0]), _bounded_exp(found[1]))
+
+
+def stopping_estimate(
+    ratios: Sequence[float], confidence: float, is_last: bool
+) -> tuple[float, tuple[float, float] | None]:
+    """The centre of ratios that come in until its interval tells enough, or until time is up.
+
+    Their values do not choose that last look, so it may use a fixed sample's interval, which is far
+    narrower. It gets half of the risk, and all the others share the rest.
+    """
+    logarithms, each = sorted(map(math.log, ratios)), (1 + confidence) / 2
+    if is_last:
+        centre, margin = _trimmed(logarithms, each)
+    else:
+        centre, margin = fmean(logarithms), _running_margin(logarithms, each)
+    ends = _bounded_exp(centre - margin), _bounded_exp(centre + margin)
+    return math.exp(centre), ends if margin < math.inf else None
+
+
+def _trimmed(ordered: Sequence[float], confidence: float) -> tuple[float, float]:
+    """Tukey and McLaughlin's mean and margin: now and then a process is a tenth slower for all its life."""
+    count = len(ordered)
+    cut = count // 5 if count >= _FEWEST_TO_TRIM else 0
+    kept = list(ordered[cut : count - cut])
+    winsorised = kept[:1] * cut + kept + kept[-1:] * cut
+    error = math.sqrt(variance(winsorised) * (count - 1) / (len(kept) * (len(kept) - 1)))
+    return fmean(kept), _student(confidence, len(kept) - 1) * error
+
+
+def _running_margin(values: Sequence[float], confidence: float) -> float:
+    """About their mean, and valid however often one looks. It is infinite for the first few.
+
+    This is the confidence sequence of the t-test with a normal prior on mean over deviation: all means whose
+    likelihood ratio, a martingale whatever the variance, is below 1 / (1 - confidence).
+    """
+    weight = len(values) + _PRIOR_PRECISION
+    bound = ((1 - confidence) ** 2 * _PRIOR_PRECISION / weight) ** (1 / len(values))
+    if bound * weight <= _PRIOR_PRECISION:
+        return math.inf
+    return math.sqrt(pvariance(values) * weight * (1 - bound) / (bound * weight - _PRIOR_PRECISION))
 
 
 def ratio_interval(old: Sequence[float], new: Sequence[float], confidence: float) -> tuple[float, float]:

@@ -107,10 +107,8 @@ class Result:
 
     @property
     def interval_ms(self) -> tuple[float, float] | None:
-        factor = statistics.uncertainty_factor(self.round_medians)
-        if factor is None or self.median_ms is None:
-            return None
-        return self.median_ms / factor, self.median_ms * factor
+        """About the geometric mean of its rounds' medians. The median of all runs can lie outside it."""
+        return statistics.geometric_interval(self.round_medians)
 
     @property
     def burst_and_sustained_ms(self) -> tuple[float, float] | None:
@@ -135,9 +133,7 @@ class Result:
         return [each for each in self.rounds if (each.effective.details.get("code_cache") == "cold") == cold]
 
     def ready_ms(self, cold: bool) -> float | None:
-        """Loading, compiling and the first run: the time to the first result."""
-        rounds = (each for each in self.by_cache(cold) if each.status == OK)
-        return median_of(sum(filter(None, (r.load_ms, r.compile_ms, r.first_ms))) or None for r in rounds)
+        return median_of(each.ready_ms for each in self.by_cache(cold) if each.status == OK)
 
     @property
     def profile(self) -> Profile | None:

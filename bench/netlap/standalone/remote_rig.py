@@ -47,6 +47,9 @@ class RemoteRig(Rig):
     def measure(self, planned: Planned, *arguments: Any, **options: Any) -> records.Round:
         return super().measure(without_detection(planned), *arguments, **options)
 
+    def try_out(self, planned: Planned, session: str = "") -> records.Round:
+        return super().try_out(without_detection(planned), session)
+
     def _discover(self) -> list[Sensor]:
         return discover(self._root, is_local=False)
 

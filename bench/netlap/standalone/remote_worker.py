@@ -71,9 +71,9 @@ def _arguments(order: RoundOrder) -> list[object]:
     if method.loops is not None:
         fewest, most, seconds = method.loops, method.loops, 0.0
     elif limit := method.soak or method.seconds:
-        fewest, most, seconds = loop.FEWEST_LOOPS, MAX_LOOPS, limit
+        fewest, most, seconds = order.fewest_loops, MAX_LOOPS, limit
     else:
-        fewest, most, seconds = loop.FEWEST_LOOPS, loop.DEFAULT_MOST_LOOPS, loop.DEFAULT_SECONDS
+        fewest, most, seconds = order.fewest_loops, loop.DEFAULT_MOST_LOOPS, loop.DEFAULT_SECONDS
     assert request.cpus and request.threads
     cpus = [request.cpus[index % len(request.cpus)] for index in range(request.threads)]
     warmup = -1 if method.warmup is None else method.warmup

@@ -51,7 +51,7 @@ class Appeals:
                 if checking.may_be_noise(check, noisy):
                     terms.expected = replace(noisy, quantized=expected.quantized)
                     return True
-        safer = engines.find(planned.engine).safer_options
+        safer = engines.locate(planned.engine).safer_options
         if safer and not terms.safer_options and not safer.keys() & planned.options.keys():
             terms.safer_options = safer
             return True

@@ -9,6 +9,7 @@ from pathlib import Path
 from netlap.measure.planning.planned import Planned
 from netlap.measure.protocol.orders import Method
 from netlap.results.keeper import Keeper
+from netlap.results.paired import side_of
 from netlap.results.paths import size_of
 from netlap.results.reader import FilePath, Records, read_records
 from netlap.results.records import CHANGED, MISHAPS, OK, Cell, Round, Session
@@ -42,6 +43,11 @@ class Earlier:
 def require_unchanged(name: str, before: object, now: object) -> None:
     if before != now:
         raise UsageError(f"cannot resume: {name} was {before}, and is now {now}; use a new file")
+
+
+def require_no_comparison(records: Records, path: FilePath | None) -> None:
+    if any(map(side_of, records.sessions.values())):
+        raise UsageError(f"cannot resume {path}: `netlap ab` wrote it, and a comparison is made in one go")
 
 
 def latest_session(records: Records, host: str | None, this_host: str) -> Session | None:

@@ -28,8 +28,9 @@ T = TypeVar("T")
 class Preparation:
     """Its methods raise RoundFailed, the same one each time. The converted files go when it is closed."""
 
-    def __init__(self, timeout_s: float = process.DEFAULT_TIMEOUT_S) -> None:
-        self._timeout_s = timeout_s
+    def __init__(self, timeout_s: float = process.DEFAULT_TIMEOUT_S, python: str | None = None) -> None:
+        """`python` is that of another installation, which then converts and runs. This one still judges."""
+        self._timeout_s, self.python = timeout_s, python
         self._blas_threads: int | None = None
         self._locks: dict[Hashable, threading.Lock] = {}
         self._done: dict[Hashable, Any] = {}
@@ -66,14 +67,15 @@ class Preparation:
 
     def converted(self, planned: Planned) -> Path | None:
         """The folder that the engine's `convert` has filled."""
-        if not engines.find(planned.engine).converts:
+        if not engines.locate(planned.engine).converts:
             return None
         subject, engine, precision = subject_for(planned), planned.engine, planned.precision
 
         def convert() -> Path:
             shared = self._once(("folder", _identity(subject)), lambda: scratch_folder(self._folders))
             folder = scratch_folder(self._folders, shared)
-            process.call(ConvertOrder(engine, subject.workload, precision, folder), timeout_s=self._timeout_s)
+            order = ConvertOrder(engine, subject.workload, precision, folder)
+            process.call(order, timeout_s=self._timeout_s, python=self.python)
             return folder
 
         return self._once(("converted", engine, precision, _identity(subject)), convert)
@@ -127,7 +129,7 @@ class Preparation:
 
 def subject_for(planned: Planned) -> Subject:
     """What the cell's engine is given, for want of detection layers or of a reader for the int8 file."""
-    subject, engine = planned.subject, engines.find(planned.engine)
+    subject, engine = planned.subject, engines.locate(planned.engine)
     only_int8 = subject.workload.quantized and not subject.has_float_form
     quantized = only_int8 or (subject.workload.quantized and subject.facts.format in engine.int8_formats)
     outputs = subject.workload.outputs if engine.detects else subject.before_detection

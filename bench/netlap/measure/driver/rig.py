@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,12 @@ from netlap.measure.check.expected import Expected
 from netlap.measure.driver import advice, reference
 from netlap.measure.driver.appeals import Appeals
 from netlap.measure.driver.cooling import cool_down
+from netlap.measure.driver.follower import Findings, Follower
 from netlap.measure.driver.preparation import Preparation, scratch_folder, subject_for
 from netlap.measure.planning.planned import Planned
 from netlap.measure.protocol import messages, process
 from netlap.measure.protocol.messages import RoundFailed
-from netlap.measure.protocol.orders import Method, Request, RoundOrder
+from netlap.measure.protocol.orders import FEWEST_LOOPS, Method, Request, RoundOrder
 from netlap.results import records
 from netlap.results.records import Advice, Conditions, Peaks, Round
 from netlap.system import nvml
@@ -30,15 +31,6 @@ from netlap_engine.internal import files
 
 _WITHOUT_SHADER_CACHES = {"MESA_SHADER_CACHE_DISABLE": "true", "__GL_SHADER_DISK_CACHE": "0"}
 PARTIAL = Advice("partial", "the engine has no detection layers, so its time leaves them out")
-
-
-@dataclass
-class _Findings:
-    """What the worker and the sensors have told of a round so far."""
-
-    fields: dict[str, Any]  # of its record
-    notes: list[Advice]
-    clocks_mhz: list[float] = field(default_factory=list)
 
 
 class Rig:
@@ -58,9 +50,10 @@ class Rig:
         tuning: Callable[[int, int], None] = lambda done, total: None,
         root: Path = files.ROOT,
         preparation: Preparation | None = None,
+        fewest_loops: int = 0,
     ) -> None:
         self._method, self._timeout_s, self._tick, self._root = method, timeout_s, tick, root
-        self._tuning = tuning
+        self._tuning, self._fewest_loops = tuning, max(fewest_loops, FEWEST_LOOPS)
         self._sensors = Sensors([*self._discover(), *(nvml.discover() if gpus else ())])
         self._folders = contextlib.ExitStack()
         self._preparation = preparation or self._folders.enter_context(Preparation(timeout_s))
@@ -83,22 +76,45 @@ class Rig:
 
     def measure(self, planned: Planned, session: str = "", index: int = 0, profile: bool = False) -> Round:
         """A failure of any kind is the round's status."""
-        while True:
-            expected, found = self._attempt(planned, profile)
-            usable = expected if isinstance(expected, Expected) else None
-            ended = (
-                found.fields["status"] in (records.OK, records.WRONG_OUTPUT)
-                and "samples_ms" not in found.fields
-            )
-            if not (ended and self._appeals.hear(planned, usable, found.fields["check"])):
-                break
+        found = self._with_appeals(planned, lambda found: self._time(planned, profile, found))
+        return self.record(planned, found, session, index)
 
+    def try_out(self, planned: Planned, session: str = "") -> Round:
+        """A round that ends after its first run and its check."""
+
+        def first_run(found: Findings) -> None:
+            with self.ready(planned, False, found):
+                pass
+
+        return self.record(planned, self._with_appeals(planned, first_run), session, 0)
+
+    @contextlib.contextmanager
+    def ready(
+        self, planned: Planned, profile: bool, found: Findings, in_turns: bool = False
+    ) -> Iterator[Follower]:
+        """A worker that has compiled the cell and checked its first output, and waits to go on."""
+        with contextlib.ExitStack() as stack:
+            with found.taking_blame():
+                order = replace(self._order(planned, found), profile=profile, in_turns=in_turns)
+                follower = Follower(self._start(order, planned, stack), found, self._tick, self._tuning)
+            follower.until(messages.READY)
+            yield follower
+
+    def cool(self, planned: Planned, found: Findings) -> float | None:
+        """The seconds that it waited."""
+        return self._cool(_target(planned), found.notes)
+
+    def watch(self, planned: Planned) -> Monitor:
+        return Monitor(self._sensors, _target(planned), self._root)
+
+    def record(self, planned: Planned, found: Findings, session: str, index: int) -> Round:
+        _disown_if_changed(planned, found)
         facts, placement = planned.subject.facts, planned.seat.placement
         record = Round(session, planned.cell, index, model=facts, placement=placement, **found.fields)
         if planned.gpu is not None and planned.gpu.software:
             record = replace(record, effective=replace(record.effective, software=True))
-        if isinstance(expected, RoundFailed) and record.check.verdict == "unchecked":
-            cause = reference.why_unchecked(expected)
+        if isinstance(found.expected, RoundFailed) and record.check.verdict == "unchecked":
+            cause = reference.why_unchecked(found.expected)
             record = replace(record, check=replace(record.check, message=cause))
         if safer := self._appeals.terms(planned).safer_options:
             record = _with_safer_options(record, safer, found.notes)
@@ -110,41 +126,52 @@ class Rig:
     def _discover(self) -> list[Sensor]:
         return discover(self._root)
 
-    def _attempt(self, planned: Planned, profile: bool) -> tuple[Expected | RoundFailed | None, _Findings]:
-        found = _Findings({"status": records.OK, "time": records.now()}, [])
+    def _with_appeals(self, planned: Planned, attempt: Callable[[Findings], None]) -> Findings:
+        while True:
+            found = Findings()
+            with contextlib.suppress(RoundFailed):
+                attempt(found)
+            _disown_if_changed(planned, found)
+            usable = found.expected if isinstance(found.expected, Expected) else None
+            ended = (
+                found.fields["status"] in (records.OK, records.WRONG_OUTPUT)
+                and "samples_ms" not in found.fields
+            )
+            if not (ended and self._appeals.hear(planned, usable, found.fields["check"])):
+                return found
+
+    def _time(self, planned: Planned, profile: bool, found: Findings) -> None:
+        with self.ready(planned, profile, found) as follower:
+            if self._appeals.is_in_doubt(planned, found.fields["check"]):
+                return
+            cooled_s = self.cool(planned, found)
+            monitor = self.watch(planned)
+            follower.worker.tell(messages.GO)
+            timed = follower.until(messages.TIMED, [monitor])
+            found.fields["conditions"] = replace(self._conditions(monitor, timed), cooled_s=cooled_s)
+            found.clocks_mhz = monitor.clock_series()
+            follower.until(messages.DONE)
+        if (steps := found.fields.get("profile")) and engine_of(planned.device) is None:
+            found.fields["profile"] = replace(steps, peaks=self._peaks_of(planned.request, found.notes))
+
+    def _order(self, planned: Planned, found: Findings) -> RoundOrder:
         if planned.obstacle is not None:
             status = records.UNAVAILABLE if isinstance(planned.obstacle, DeviceError) else records.UNSUPPORTED
-            found.fields.update(status=status, message=str(planned.obstacle))
-            return None, found
+            raise RoundFailed(status, str(planned.obstacle))
         found.notes += advice.about_seat(planned.seat)
-        expected = self._appeals.terms(planned).expected or self.prepare(planned)
-        if isinstance(expected, Expected):
-            expected = replace(expected, tolerance=self._method.tolerance)
-        try:
-            reference.require_unchanged(planned.subject)
-            self._run(planned, expected if isinstance(expected, Expected) else None, profile, found)
-        except RoundFailed as failure:
-            found.fields.update(status=failure.status, message=str(failure))
-        try:
-            reference.require_unchanged(planned.subject)
-        except RoundFailed as failure:  # whatever was found may be another model's
-            found.fields = {"time": found.fields["time"], "status": failure.status, "message": str(failure)}
-        return expected, found
-
-    def _run(self, planned: Planned, expected: Expected | None, profile: bool, found: _Findings) -> None:
-        options = {**planned.options, **self._appeals.terms(planned).safer_options}
-        workload, request = subject_for(planned).workload, replace(planned.request, options=options)
+        terms = self._appeals.terms(planned)
+        found.expected = terms.expected or self.prepare(planned)
+        expected = None
+        if isinstance(found.expected, Expected):
+            found.expected = expected = replace(found.expected, tolerance=self._method.tolerance)
+        reference.require_unchanged(planned.subject)
+        workload = subject_for(planned).workload
         if workload.outputs is not None:
             found.notes.append(PARTIAL)
         reference.require_memory(planned.subject.least_memory(planned.device, planned.precision))
-        folder = self._preparation.converted(planned)
-        order = RoundOrder(
-            planned.engine, workload, request, self._method, planned.pace, expected, profile, folder
-        )
-        with contextlib.ExitStack() as stack:
-            self._follow(self._start(order, planned, stack), planned, found)
-        if (steps := found.fields.get("profile")) and engine_of(request.device) is None:
-            found.fields["profile"] = replace(steps, peaks=self._peaks_of(request, found.notes))
+        request = replace(planned.request, options={**planned.options, **terms.safer_options})
+        order = RoundOrder(planned.engine, workload, request, self._method, planned.pace, expected)
+        return replace(order, folder=self._preparation.converted(planned), fewest_loops=self._fewest_loops)
 
     def _start(self, order: RoundOrder, planned: Planned, stack: contextlib.ExitStack) -> process.Worker:
         environment = {}
@@ -156,39 +183,9 @@ class Rig:
             cpus=order.request.cpus,
             blas_threads=process.blas_threads_for(order.engine, order.request),
             environment=environment,
+            python=self._preparation.python,
         )
         return stack.enter_context(worker)
-
-    def _follow(self, worker: process.Worker, planned: Planned, found: _Findings) -> None:
-        """Until the worker is done. The sensors are watched from its READY to its TIMED."""
-        monitor, cooled_s = None, None
-        while True:
-            kind, fields = worker.receive(monitor.period_s if monitor else 1.0) or (messages.PROGRESS, {})
-            if kind == messages.STARTED:
-                found.fields["start_ms"] = 1e3 * (time.monotonic() - worker.started_at)
-            elif kind == messages.PROGRESS:
-                found.fields.update(fields)
-                self._tick()
-                if monitor is not None:
-                    monitor.poll()
-            elif kind == messages.TUNING:
-                self._tuning(fields["done"], fields["total"])
-            elif kind == messages.WARNING:
-                found.notes.append(Advice("engine", fields["message"]))
-            elif kind == messages.READY:
-                if self._appeals.is_in_doubt(planned, found.fields["check"]):
-                    return
-                gpu = planned.gpu.name if planned.gpu and not planned.gpu.software else None
-                target = Target(planned.seat.cpus, gpu)
-                cooled_s = self._cool(target, found.notes)
-                monitor = Monitor(self._sensors, target, self._root)
-                worker.go_on()
-            elif kind == messages.TIMED and monitor is not None:
-                found.fields["conditions"] = replace(self._conditions(monitor, fields), cooled_s=cooled_s)
-                found.clocks_mhz = monitor.clock_series()
-                monitor = None
-            elif kind == messages.DONE:
-                return
 
     def _conditions(self, monitor: Monitor, timed: dict[str, Any]) -> Conditions:
         return monitor.finish(**timed)
@@ -212,6 +209,18 @@ class Rig:
 
     def _temperature(self, target: Target) -> float | None:
         return temperature(self._sensors.read(lambda sensor: sensor.kind == "celsius"), target)
+
+
+def _target(planned: Planned) -> Target:
+    return Target(planned.seat.cpus, planned.gpu.name if planned.gpu and not planned.gpu.software else None)
+
+
+def _disown_if_changed(planned: Planned, found: Findings) -> None:
+    """Whatever was found may be another model's."""
+    try:
+        reference.require_unchanged(planned.subject)
+    except RoundFailed as failure:
+        found.fields = {"time": found.fields["time"], "status": failure.status, "message": str(failure)}
 
 
 def _with_safer_options(record: Round, options: Mapping[str, str], notes: list[Advice]) -> Round:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from netlap.measure import engines
-from netlap.measure.driver.history import MOST_DEATHS, Earlier, History, latest_session
+from netlap.measure.driver.history import MOST_DEATHS, Earlier, History, latest_session, require_no_comparison
 from netlap.measure.driver.preparation import Preparation
 from netlap.measure.driver.progress import Agenda, Progress
 from netlap.measure.driver.rig import Rig
@@ -24,11 +24,11 @@ from netlap.measure.planning.sweep import AXES, MODEL_OPTIONS, make_sweep, overr
 from netlap.measure.planning.sweep_file import with_sweep_file
 from netlap.results import records
 from netlap.results.keeper import Keeper
+from netlap.results.limits import breaches
 from netlap.results.paths import default_path
 from netlap.results.reader import FilePath, Paths, read_records
 from netlap.results.records import Advice, Attempt, Cell, Round, Session
 from netlap.results.summary import Result, changed_versions, summarise
-from netlap.system import fingerprint
 from netlap_engine import NetlapError, NetlapWarning, UsageError
 from netlap_engine.internal import affinity, cpulist
 
@@ -50,6 +50,7 @@ class SweepRun:
         given = with_sweep_file(options)
         self._earlier = Earlier(out, resume, any_options=bool(given))
         earlier = self._earlier.records
+        require_no_comparison(earlier, out)
         this_host = platform.node() or "unknown"
         previous = latest_session(earlier, make_sweep({"host": given.get("host")}).host, this_host)
         if previous is None and earlier.sessions and not given.keys() & MODEL_OPTIONS:
@@ -64,8 +65,8 @@ class SweepRun:
         self._path = Path(out) if out is not None else default_path(host)
 
         self._site = site or Site()
+        versions = engines.versions(self.sweep.engines)
         self.plan = self._site.plan(self.sweep)
-        distributions = [each for name in self.sweep.engines for each in engines.find(name).distributions]
         identity = uuid.uuid4().hex[:16]
         self.session = Session(
             id=identity,
@@ -73,7 +74,7 @@ class SweepRun:
             host=host,
             time=records.now(),
             machine=self._site.machine(),
-            versions=fingerprint.versions(distributions),
+            versions=versions,
             method=dataclasses.asdict(self.sweep.method),
             options=self.sweep.options(),
         )
@@ -106,6 +107,7 @@ class SweepRun:
             tick=agenda.report,
             tuning=agenda.tuning,
             preparation=preparation,
+            fewest_loops=self.sweep.fewest_loops,
         )
         with rig, self._earlier.open(self.path) as writer:
             self._keeper = writer
@@ -206,4 +208,8 @@ def run_sweep(
     for note in run.plan.notes:
         warnings.warn(note, NetlapWarning, stacklevel=2)
     run.run()
-    return results_frame(run.results())
+    results = run.results()
+    for result in results:
+        for breach in breaches(result, run.sweep.budgets) if result.status == records.OK else ():
+            warnings.warn(f"{result.cell.describe()}: {breach}", NetlapWarning, stacklevel=2)
+    return results_frame(results)

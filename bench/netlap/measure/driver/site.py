@@ -17,6 +17,8 @@ class Unreachable(NetlapError):
 class Site:
     """This machine. A subclass stands for a device that is driven from here."""
 
+    can_take_turns = True
+
     def __init__(self) -> None:
         self.topology = read_topology()
 

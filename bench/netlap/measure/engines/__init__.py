@@ -1,6 +1,7 @@
 """Finding an engine by its name."""
 
 import pkgutil
+from collections.abc import Iterable
 
 from netlap.measure.engines.base import Engine
 from netlap_engine import UsageError
@@ -23,6 +24,13 @@ def find(name: str) -> type[Engine]:
     if command := engine.missing():
         raise UsageError(f"the engine {name!r} is not installed; run: {command}")
     return engine
+
+
+def versions(names: Iterable[str]) -> dict[str, str]:
+    """Of all the software that runs these engines."""
+    from netlap.system import fingerprint  # slow enough to matter to a worker's start
+
+    return fingerprint.versions([each for name in names for each in find(name).distributions])
 
 
 def readers_of(format_name: str) -> dict[str, type[Engine]]:

@@ -34,7 +34,7 @@ def make_plan(sweep: Sweep, topology: Topology, survey: Callable[[], GpuSurvey] 
     named = [*sweep.listed_models, *(table.path for table in sweep.model)]
     plan = SweepPlan(notes=[*fingerprint.caveats(), *zoo.ambiguities(named)])
     for name in sweep.engines:
-        engines.find(name)
+        engines.locate(name)
     require_takers_of_options(sweep)
     entries = entries_of(sweep)
     _require_within_limits(sweep, sum(len(each.table.size) or 1 if each.table else 1 for each in entries))

@@ -1,6 +1,7 @@
 """What a sweep is asked to do, whether by options, by a TOML file or from Python."""
 
 import dataclasses
+import math
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -15,6 +16,7 @@ from netlap.devices import PRECISIONS
 from netlap.inputs.wishes import with_file_moved
 from netlap.measure.protocol.orders import MAX_LOOPS, Method
 from netlap.measure.protocol.process import DEFAULT_TIMEOUT_S
+from netlap.results.limits import Budget, read_budgets
 from netlap.shapes import format_shape
 from netlap.text import user_path
 from netlap_engine import UsageError
@@ -155,17 +157,33 @@ class Sweep(pydantic.BaseModel, frozen=True, extra="forbid"):
     tune: bool = False
     layers: bool = False
     tolerance: Annotated[_Real, Field(ge=0)] | None = None
+    budget: _Assignments = ()
     timeout: _Seconds = DEFAULT_TIMEOUT_S
     host: _Text | None = None
 
     @pydantic.model_validator(mode="after")
-    def _one_way_to_stop(self) -> "Sweep":
+    def _consistent(self) -> "Sweep":
         given = [name for name in STOP_OPTIONS if getattr(self, name) is not None]
         if len(given) > 1 and given != ["seconds", "until"]:
             raise ValueError(f"{' and '.join(given)} each say when to stop; give one of them")
         if any(0 < pace < 1 / _MAX_SECONDS for pace in self.pace):
             raise ValueError("that pace is less than one run a month")
+        for metric in (budget.metric for budget in self.budgets):
+            if self.loops and self.loops * self.round_count < metric.fewest_runs:
+                raise ValueError(
+                    f"a budget for {metric.name} needs {metric.fewest_runs} timed runs; raise --loops"
+                )
         return self
+
+    @property
+    def budgets(self) -> list[Budget]:
+        return read_budgets(self.budget)
+
+    @property
+    def fewest_loops(self) -> int:
+        """In a round, so that the rounds together show every tail that has a budget."""
+        runs = max((budget.metric.fewest_runs for budget in self.budgets), default=0)
+        return math.ceil(runs / self.round_count)
 
     @property
     def listed_models(self) -> tuple[str, ...]:

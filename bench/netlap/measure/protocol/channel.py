@@ -29,8 +29,9 @@ class Channel:
         self._out.write(wire.write_line({"kind": kind, **fields}, self._folder))
         self._out.flush()
 
-    def wait(self) -> None:
-        self._next_line()
+    def wait(self) -> dict[str, Any]:
+        """For the parent's next word."""
+        return wire.read_line(self._next_line(), "parent")
 
     def _next_line(self) -> bytes:
         if not (line := sys.stdin.buffer.readline()):

@@ -29,10 +29,12 @@ PROGRESS = "progress"
 TUNING = "tuning"
 WARNING = "warning"
 READY = "ready"  # compiled and checked; the worker now waits for GO
+TURNED = "turned"  # a turn is over, or the warm-up before the first; it waits for TURN or GO
 TIMED = "timed"
 FAILED = "failed"
 DONE = "done"
-GO = "go"  # from the parent
+GO = "go"  # this and the next are from the parent
+TURN = "turn"
 # Only netlap-run sends these.
 DEVICE = "device"
 FILES = "files"
@@ -51,6 +53,7 @@ FIELDS: dict[str, dict[str, Any]] = {
     TUNING: {"done": int, "total": int},
     WARNING: {"message": str},
     READY: {},
+    TURNED: {"runs": int, "own_cpu_s": float},
     TIMED: {"runs": int, "own_cpu_s": float, "warmup_s": float},
     FAILED: {"status": str, "message": str},
     DONE: {"value": Any},

@@ -9,7 +9,7 @@ from netlap.measure.check.expected import Expected
 from netlap.shapes import Array, Shape
 from netlap_engine.internal import formats, make_typed_input
 
-MAX_LOOPS = 1_000_000
+FEWEST_LOOPS, MAX_LOOPS = 3, 1_000_000
 
 
 @dataclass(frozen=True)
@@ -94,6 +94,8 @@ class RoundOrder:
     expected: Expected | None = None
     profile: bool = False
     folder: Path | None = None  # what the engine's `convert` left
+    fewest_loops: int = FEWEST_LOOPS  # where a time says when to stop
+    in_turns: bool = False  # the parent says when to run, and when to stop
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,13 @@ class SurveyOrder:
     """Answer with the engine's Accelerators."""
 
     engine: str
+
+
+@dataclass(frozen=True)
+class VersionsOrder:
+    """Answer with the versions of what runs these engines."""
+
+    engines: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -162,6 +171,7 @@ Order = (
     | ReferenceOrder
     | DescribeOrder
     | SurveyOrder
+    | VersionsOrder
     | ConvertOrder
     | CompileOrder
     | PeaksOrder
@@ -172,6 +182,7 @@ TASKS: dict[str, type[Order]] = {
     "reference": ReferenceOrder,
     "describe": DescribeOrder,
     "survey": SurveyOrder,
+    "versions": VersionsOrder,
     "convert": ConvertOrder,
     "compile": CompileOrder,
     "peaks": PeaksOrder,

@@ -30,10 +30,12 @@ from netlap_engine.internal import affinity
 DEFAULT_TIMEOUT_S = 600.0
 
 # The worker imports nothing until it is told to, by which time it is pinned: threads inherit their
-# CPUs, and importing NumPy starts some. It looks for modules where this process does.
+# CPUs, and importing NumPy starts some. In this installation, it looks for modules where this
+# process does. Imports make no garbage, so looking for it would only slow them.
 _START = (
-    "import sys; sys.path[:] = sys.argv[1:]; sys.stdin.buffer.read(1) or sys.exit();"
-    "from netlap.measure.worker.main import main; main()"
+    "import gc, sys; sys.path[:] = filter(None, sys.argv[1:] or sys.path);"
+    "sys.stdin.buffer.read(1) or sys.exit();"
+    "gc.disable(); from netlap.measure.worker.main import main; gc.freeze(); gc.enable(); main()"
 )
 _BLAS_THREADS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 _OUT_OF_MEMORY_WORDS = ("out of memory", "bad_alloc", "cannot allocate memory", "memory allocation")
@@ -43,7 +45,10 @@ _LOG_TAIL_BYTES = 2000
 
 
 class Worker:
-    """Has the order carried out in a new process. The `with` block's end kills it and its own."""
+    """Has the order carried out in a new process. The `with` block's end kills it and its own.
+
+    `python` is that of another installation.
+    """
 
     def __init__(
         self,
@@ -53,8 +58,9 @@ class Worker:
         cpus: Sequence[int] | None = None,
         blas_threads: int = 1,
         environment: Mapping[str, str] | None = None,
+        python: str | None = None,
     ) -> None:
-        self._order = order
+        self._order, self._python = order, python
         self._timeout_s, self._cpus = timeout_s, cpus
         self._environment = {
             **os.environ,
@@ -113,16 +119,26 @@ class Worker:
             raise RoundFailed(**message.fields)
         return message
 
-    def go_on(self) -> None:
+    def tell(self, kind: str, **fields: object) -> None:
         self._heard_at = time.monotonic()
-        self._write(wire.write_line({"kind": messages.GO}, self.folder))
+        self._write(wire.write_line({"kind": kind, **fields}, self.folder))
+
+    def family(self) -> list[psutil.Process]:
+        """Its process first, and then all that this has started."""
+        with contextlib.suppress(psutil.Error):
+            if self._process.poll() is None:
+                head = psutil.Process(self._process.pid)
+                return [head, *head.children(recursive=True)]
+        return []
 
     def _launch(self) -> tuple[list[str], bytes]:
         """The command, and what it is told first."""
         task = next(name for name, kind in TASKS.items() if isinstance(self._order, kind))
         first = {"task": task, "parent": os.getpid(), "folder": self.folder, "order": self._order}
-        command = [sys.executable, "-c", _START, *filter(None, map(str, sys.path))]
-        return command, b"\n" + wire.write_line(first, self.folder)
+        folders = [] if self._python else map(str, sys.path)
+        return [self._python or sys.executable, "-c", _START, *folders], b"\n" + wire.write_line(
+            first, self.folder
+        )
 
     def _write(self, data: bytes) -> None:
         pipe = cast(IO[bytes], self._process.stdin)
@@ -164,12 +180,9 @@ class Worker:
         return RoundFailed(status, f"the worker {ending}{last_words}")
 
     def _end(self) -> None:
-        family = []
-        if self._process.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                family = psutil.Process(self._process.pid).children(recursive=True)
+        children = self.family()[1:]
         self._process.kill()
-        for child in family:
+        for child in children:
             with contextlib.suppress(psutil.Error):
                 child.kill()
         with contextlib.suppress(subprocess.TimeoutExpired):  # one stuck in a GPU driver cannot die

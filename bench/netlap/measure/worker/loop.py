@@ -8,13 +8,12 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
-from netlap.measure.protocol.orders import MAX_LOOPS, Method
+from netlap.measure.protocol.orders import FEWEST_LOOPS, MAX_LOOPS, Method
 from netlap.results.statistics import median_uncertainty
 
 DEFAULT_SECONDS = 1.0
 DEFAULT_UNTIL_SECONDS = 30.0
 DEFAULT_MOST_LOOPS = 1000
-FEWEST_LOOPS = 3
 _FEWEST_FOR_AN_INTERVAL = 10
 # Warm-up goes in turns, each of this time or this many runs.
 _WARMUP_SECONDS = 0.2
@@ -28,6 +27,10 @@ _STRETCH_NS = 500_000_000  # between two calls of `between`
 class Series:
     starts_ns: list[int] = field(default_factory=list)
     samples_ns: list[int] = field(default_factory=list)
+
+    def add(self, later: "Series") -> None:
+        self.starts_ns += later.starts_ns
+        self.samples_ns += later.samples_ns
 
     @property
     def samples_ms(self) -> tuple[float, ...]:
@@ -64,26 +67,30 @@ class Timer:
         series = Series()
         for _ in range(_MOST_WARMUP_TURNS):
             turn = self._extend(Series(), 1, _MOST_WARMUP_LOOPS, _WARMUP_SECONDS)
-            series.starts_ns += turn.starts_ns
-            series.samples_ns += turn.samples_ns
+            series.add(turn)
             if not _is_falling(turn.samples_ns):
                 break
         return series
 
-    def measure(self, method: Method) -> Series:
+    def measure(self, method: Method, fewest: int = FEWEST_LOOPS) -> Series:
         if method.loops is not None:
             return self._extend(Series(), method.loops, method.loops)
         if method.until is not None:
-            return self._until_known(method.until / 100, method.seconds or DEFAULT_UNTIL_SECONDS)
+            return self._until_known(method.until / 100, method.seconds or DEFAULT_UNTIL_SECONDS, fewest)
         if seconds := method.soak or method.seconds:
-            return self._extend(Series(), FEWEST_LOOPS, MAX_LOOPS, seconds)
-        return self._extend(Series(), FEWEST_LOOPS, DEFAULT_MOST_LOOPS, DEFAULT_SECONDS)
+            return self._extend(Series(), fewest, MAX_LOOPS, seconds)
+        return self._extend(Series(), fewest, DEFAULT_MOST_LOOPS, DEFAULT_SECONDS)
 
-    def _until_known(self, share: float, seconds: float) -> Series:
+    def take_turn(self, seconds: float, fewest: int) -> Series:
+        """After one run that is not kept, since another process has had the caches."""
+        self._extend(Series(), 1, 1)
+        return self._extend(Series(), fewest, MAX_LOOPS, seconds)
+
+    def _until_known(self, share: float, seconds: float, fewest: int) -> Series:
         """Looks after every fifth more samples: looking after each would stop at the first lucky one."""
-        series, count = Series(), _FEWEST_FOR_AN_INTERVAL
+        series, count = Series(), max(fewest, _FEWEST_FOR_AN_INTERVAL)
         while True:
-            self._extend(series, FEWEST_LOOPS, count, seconds)
+            self._extend(series, fewest, count, seconds)
             out_of_time = len(series.samples_ns) < count or count == MAX_LOOPS
             if out_of_time or median_uncertainty(series.samples_ms) <= share:
                 return series

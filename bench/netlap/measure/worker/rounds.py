@@ -4,6 +4,7 @@ import contextlib
 import os
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -18,8 +19,8 @@ from netlap.measure.engines.base import Engine
 from netlap.measure.protocol import messages
 from netlap.measure.protocol.channel import Channel
 from netlap.measure.protocol.messages import RoundFailed
-from netlap.measure.protocol.orders import Request, RoundOrder, make_inputs
-from netlap.measure.worker.loop import Timer
+from netlap.measure.protocol.orders import Method, Request, RoundOrder, make_inputs
+from netlap.measure.worker.loop import Series, Timer
 from netlap.measure.worker.threads import MaskWatch
 from netlap.results import records
 from netlap.results.records import Effective, Profile, StepTime
@@ -30,6 +31,7 @@ from netlap_engine.internal import cpulist
 
 T = TypeVar("T")
 
+_WARMUP_IN_TURNS = 2
 _PROFILE_MS = 1000
 _FEWEST_PROFILES, _MOST_PROFILES = 3, 50
 
@@ -57,8 +59,10 @@ def measure(channel: Channel, order: RoundOrder) -> None:
 
     timer = Timer(engine.run, inputs, order.pace, between)
     began, cpu_before = time.perf_counter_ns(), time.process_time()
-    warmup = timer.warm_up(order.method)
-    series = timer.measure(order.method)
+    warmup = timer.warm_up(_warming(order))
+    series = (
+        _take_turns(channel, timer) if order.in_turns else timer.measure(order.method, order.fewest_loops)
+    )
     channel.send(
         messages.TIMED,
         runs=len(warmup.samples_ns) + len(series.samples_ns),
@@ -83,6 +87,22 @@ def measure(channel: Channel, order: RoundOrder) -> None:
         except UnsupportedError as error:
             channel.send(messages.WARNING, message=f"no layer times: {error}")
     engine.close()
+
+
+def _warming(order: RoundOrder) -> Method:
+    """In turns a CPU's clock is both sides', so only what is the process's own needs to settle."""
+    is_brief = order.in_turns and order.method.warmup is None and order.request.device == "cpu"
+    return replace(order.method, warmup=_WARMUP_IN_TURNS) if is_brief else order.method
+
+
+def _take_turns(channel: Channel, timer: Timer) -> Series:
+    series, turn = Series(), Series()
+    while True:
+        channel.send(messages.TURNED, runs=len(turn.samples_ns), own_cpu_s=time.process_time())
+        if (word := channel.wait())["kind"] != messages.TURN:
+            return series
+        turn = timer.take_turn(word["seconds"], word["fewest"])
+        series.add(turn)
 
 
 def _timed(channel: Channel, field: str, work: Callable[[], T]) -> T:

@@ -13,6 +13,7 @@ from netlap.measure.protocol.orders import (
     RehearsalOrder,
     RoundOrder,
     SurveyOrder,
+    VersionsOrder,
 )
 from netlap.measure.worker import judging, peaks, rehearsal, rounds
 
@@ -30,6 +31,8 @@ def carry_out(channel: Channel, order: Order) -> object:
             return engines.find(order.engine)().describe(order.path)
         case SurveyOrder():
             return engines.find(order.engine)().accelerators()
+        case VersionsOrder():
+            return engines.versions(order.engines)
         case ConvertOrder():
             engines.find(order.engine)().convert(order.workload, order.precision, order.folder)
         case CompileOrder():

@@ -14,7 +14,7 @@ from netlap.report.words import factor, listed, number, shortened
 
 LATENCY_CAPTION = (
     "Each at its best setting. The mark is the median (the average if imported), the thin line runs "
-    "from the fastest run to the slowest, and the band is the median's 95% interval, which needs two "
+    "from the fastest run to the slowest, and the band is a typical round's 95% interval, which needs two "
     "rounds. A hollow mark is not ranked."
 )
 COSTS_CAPTION = (
