@@ -81,8 +81,6 @@ class Scripted(Engine):
                 time.sleep(0.04 if self.runs % 10 == 0 else 0.002)
             case "hoards", 1:
                 self.hoard = np.ones(300_000_000, np.uint8)
-            case "takes a second", 1:
-                time.sleep(1.05)
             case "spins", _:
                 self.spin()
             case ("wrong", _) | ("wrong later", 3):

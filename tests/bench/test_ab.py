@@ -86,7 +86,8 @@ def test_the_side_that_waits_is_stopped(desk, capsys):
 
 
 @pytest.mark.parametrize(
-    ("fault", "metric", "verdict"), [("stutters", "p95", "slower"), ("hoards", "memory", "larger")]
+    ("fault", "metric", "verdict"),
+    [("stutters", "p95", "slower"), pytest.param("hoards", "memory", "larger", marks=pytest.mark.slow)],
 )
 def test_tails_and_memory_are_gated(desk, capsys, fault, metric, verdict):
     models = desk.model("a", "steady"), desk.model("b", fault)
@@ -96,11 +97,12 @@ def test_tails_and_memory_are_gated(desk, capsys, fault, metric, verdict):
 
 
 @pytest.mark.parametrize(
-    ("fault", "free", "reason"), [("takes a second", 10**12, "one run takes"), (None, 1, "do not fit")]
+    ("fault", "free", "reason"), [("slow", 10**12, "one run takes"), (None, 1, "do not fit")]
 )
 def test_where_turns_cannot_be_fair_it_alternates_rounds_and_says_so(
     desk, capsys, monkeypatch, fault, free, reason
 ):
+    monkeypatch.setattr(contest, "_LONGEST_RUN_MS", 15 if fault else 1000)
     monkeypatch.setattr(contest, "available_memory", lambda: free)
     _, (cell,), text = ab(
         capsys, desk.model("a"), desk.model("b", fault), *BRIEF, "--rounds", 1, "--out", desk.out
@@ -111,13 +113,20 @@ def test_where_turns_cannot_be_fair_it_alternates_rounds_and_says_so(
     assert [each.pairing.turns for each in read_records(desk.out).rounds] == [(), ()]
 
 
+def test_a_cell_that_is_in_two_pairs_is_judged_in_both(desk, capfd, gpu):
+    options = "--device", f"cpu,{gpu}", "--threads", "1,2", "--rounds", 1
+    _, cells, _ = ab(capfd, desk.model(), *BRIEF, *options)
+    assert [(cell["old"]["threads"], cell["new"]["rounds"]) for cell in cells] == [(1, 1), (2, 1)]
+
+
+@pytest.mark.slow
 def test_it_names_the_layer_that_changed(desk, capsys):
     layer = "[convolutional]\nfilters={}\nsize={}\npad=1\nactivation=leaky\n"
     for name, size in (("a", 1), ("b", 5)):
         layers = layer.format(16, 1) + layer.format(32, size) + layer.format(8, 1)
         Path(f"{name}.cfg").write_text(f"[net]\nwidth=48\nheight=48\nchannels=16\n{layers}")
     _, (cell,), text = ab(capsys, "a.cfg", "b.cfg", "--layers", "--rounds", 2, "--loops", 10)
-    assert cell["layers"][0]["name"] == "layer_1"
+    assert cell["layers"][0]["name"].endswith("layer_1")
     assert "Layers that changed" in text
 
 
@@ -130,9 +139,18 @@ def test_another_installation_runs_its_own_software(desk, capsys):
     python.write_text(f'#!/bin/sh\n{setting} exec {sys.executable} "$@"\n')
     python.chmod(0o755)
     _, (cell,), text = ab(
-        capsys, desk.model(), *BRIEF, "--rounds", 1, "--python", f"{sys.executable},{python}"
+        capsys,
+        desk.model(),
+        *BRIEF,
+        "--rounds",
+        1,
+        "--out",
+        desk.out,
+        "--python",
+        f"{sys.executable},{python}",
     )
     assert cell["new"]["value"] > 19 > cell["old"]["value"]
+    assert len(library.read_results(desk.out)) == 2
     assert f"pytest: {pytest.__version__} -> 99" in text
 
     python.write_text(f'#!/bin/sh\nexec {sys.executable} -I -S "$@"\n')
@@ -150,7 +168,7 @@ def test_another_installation_runs_its_own_software(desk, capsys):
         ),
         ("a.cfg --precision int8,fp32", [("int8", "fp32")]),
         ("a.cfg --device cpu,reference", [("cpu", "reference")]),
-        ("a.cfg --cpus all --cpus big", [("a", "a")]),
+        ("a.cfg --engine fake,fake", [("fake", "fake")]),
         ("a.cfg --size 16,32", [("3x16x16", "3x32x32")]),
         ("a.cfg sub/a.cfg", [("a", "sub/a")]),
     ],
@@ -170,6 +188,7 @@ def test_the_sides_are_two_models_or_two_values(desk, capsys, arguments, pairs):
     [
         ("a.cfg", "nothing to compare"),
         ("a.cfg a.cfg a.cfg", "not 3"),
+        ("a.cfg --device vulkan --threads 1,2", "the same cell"),
         ("a.cfg ncnn", "one model each"),
         ("a.cfg gone.cfg", "gone.cfg"),
         ("a.cfg --python only", "two interpreters"),

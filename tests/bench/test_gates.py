@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from netlap.cli.tables import print_best
+from netlap.report.markdown import as_paragraph
 from netlap.results.limits import read_budgets
 from netlap.results.reader import read_records
 from netlap.results.records import Advice
@@ -69,6 +70,15 @@ def test_names_stay_text_in_every_file(desk, capsys):
     assert (suite[0].get("classname"), suite[0][0].get("message")) == (host, "slower by 100.0%")
     (row,) = (line for line in Path("a.md").read_text("utf-8").splitlines() if "é" in line)
     assert row.startswith(r"| \[pi\](http\://x)\< | \<b\>\|\*x\* \]\]\>")
+
+
+def test_a_name_starts_no_list_or_heading():
+    assert [as_paragraph(name) for name in ("# big", "1. net", "- x", "1.5x")] == [
+        r"\# big",
+        r"1\. net",
+        r"\- x",
+        "1.5x",
+    ]
 
 
 def test_budgets_take_units():

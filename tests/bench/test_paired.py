@@ -52,6 +52,11 @@ def test_one_unlucky_process_does_not_cost_the_verdict():
     assert 0.99 < low < centre < high < 1.01
 
 
+def test_rounds_that_are_far_slower_are_not_trimmed_away():
+    _, (_, high) = statistics.stopping_estimate([1.0, 1.001] * 4 + [3, 3], 0.95, is_last=True)
+    assert high > 1.25
+
+
 @pytest.mark.parametrize("rounds", [1, 2])
 def test_too_few_rounds_pass_nothing_however_well_they_agree(rounds):
     old = side([[1.0]] * rounds)

@@ -18,7 +18,7 @@ from tests.manual import pages, stand_ins
 COMMANDS = typer.main.get_command(app).commands
 # Other machines, other kinds of core, minutes of time, or a trained model of a certain kind.
 CANNOT_RUN_HERE = re.compile(
-    r"^taskset|--on |--inventory|--cpus (little|\d)|--soak|--decoder|--other-weights|--target"
+    r"^taskset|--on |--inventory|--cpus (little|\d)|--soak|--decoder|--other-weights|--target|--python"
 )
 QUICK_PAGES = ("README.md", "docs/convert.md", "docs/pictures.md", "docs/precisions.md")
 

@@ -78,7 +78,8 @@ def ab(
     options = with_sweep_file(shared.given(models=models, threads=threads, rounds=rounds, seconds=seconds))
     pythons = [piece.strip() for text in python or () for piece in text.split(",")]
     limits = read_limits(fail_above or [_DEFAULT_LIMIT])
-    rules = Rules(find_sides(make_sweep(options), models, pythons), limits, pythons, time_limit)
+    sweep = make_sweep(options)
+    rules = Rules(find_sides(sweep, models, pythons), limits, pythons, time_limit)
     with _result_file(out) as path:
         with terminate_as_interrupt():
             if hosts.named:
@@ -87,11 +88,11 @@ def ab(
                 hosts.require_no_standalone()
                 path, problems = _here(options, rules, path, dry_run), []
         found = [] if dry_run else matches(read_records(path))
-    if not found:
-        if problems:
-            raise UsageError("; ".join(problems))
+    if dry_run and not problems:
         return
-    gate = _gate(found, rules, shared.layers, problems)
+    if not found:
+        raise UsageError("; ".join(problems) or "no round was recorded")
+    gate = _gate(found, rules, sweep.layers, problems)
     files.write(gate)
     print_gate(gate)
     if out is not None:
@@ -129,7 +130,11 @@ def _on_hosts(
     from netlap.fleet.run import FleetRun
 
     fleet = FleetRun(options, hosts.on or (), hosts.inventory, str(path), False, hosts.standalone, rules)
-    fleet.run(show_host, dry_run)
+    try:
+        fleet.run(show_host, dry_run)
+    except KeyboardInterrupt:
+        say("interrupted; hosts with Python go on until their verdicts or time limits")
+        raise
     for host in fleet.hosts:
         for (old, _), (new, _) in zip(host.cells[::2], host.cells[1::2], strict=True):
             _print_pair(f"{host.name}: {old.describe()}", new.describe())

@@ -122,7 +122,7 @@ def as_markdown(gate: Gate) -> str:
             lines += markdown.section(_table("Layers that changed", finding.name, rows, (2, 3)))
     for title, items in (("The set-ups differ", gate.differences), ("Warnings", gate.warnings)):
         if items:
-            lines += ["", f"## {title}", "", *(f"- {markdown.escaped(item)}" for item in items)]
+            lines += ["", f"## {title}", "", *(f"- {markdown.as_paragraph(item)}" for item in items)]
     return "\n".join(lines) + "\n"
 
 

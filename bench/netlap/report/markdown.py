@@ -11,6 +11,7 @@ from netlap.report.words import printable
 
 # An underscore within a word is no markup. The colon, dot and at sign would make links of addresses.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+_BLOCK_START = re.compile(r"^( *(?:\d+(?=[.)] ))?)((?<=\d)[.)]|[-+#](?=[ #]))")  # a list or a heading
 
 
 def render_markdown(comparison: Comparison) -> str:
@@ -27,7 +28,7 @@ def render_markdown(comparison: Comparison) -> str:
 def section(table: Table) -> Iterator[str]:
     yield from ("", f"## {table.title}", "")
     if table.caption:
-        yield from (escaped(table.caption), "")
+        yield from (as_paragraph(table.caption), "")
     yield _row(table.header)
     yield "|" + "".join("---:|" if index in table.numeric else "---|" for index in range(len(table.header)))
     yield from map(_row, table.rows)
@@ -40,3 +41,7 @@ def _row(fields: Sequence[Field]) -> str:
 
 def escaped(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", printable(text))
+
+
+def as_paragraph(text: str) -> str:
+    return _BLOCK_START.sub(r"\1\\\2", escaped(text))

@@ -12,5 +12,5 @@ def lacking(have: Records, offered: Records) -> Iterator[Record]:
     yield from (fleet for fleet in offered.fleets if fleet not in have.fleets)
     yield from (session for identity, session in offered.sessions.items() if identity not in have.sessions)
     yield from (Counter(offered.attempts) - Counter(have.attempts)).elements()
-    known = {(each.session, each.cell, each.round) for each in have.rounds}
-    yield from (each for each in offered.rounds if (each.session, each.cell, each.round) not in known)
+    known = {each.identity for each in have.rounds}
+    yield from (each for each in offered.rounds if each.identity not in known)

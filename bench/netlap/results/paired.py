@@ -50,7 +50,7 @@ class Match:
             each.pairing and each.pairing.last for each in self.old.rounds
         )
         confidence = float(self.old.session.method["confidence"] or 0)
-        ratio, interval = statistics.stopping_estimate(ratios, confidence, is_last)
+        ratio, interval = statistics.stopping_estimate(ratios, confidence, is_last, metric is MEDIAN)
         verdict = INCONCLUSIVE
         if interval is not None and interval[0] > 1 + limit:
             verdict = metric.worse

@@ -69,9 +69,9 @@ def read_records(paths: Paths) -> Records:
             if isinstance(record, Attempt | Round) and record.session not in records.sessions:
                 raise UsageError(f"{path}:{number}: no earlier line starts the session {record.session!r}")
             if isinstance(record, Round):
-                if (key := (record.session, record.cell, record.round)) in seen:
+                if record.identity in seen:
                     continue
-                seen.add(key)
+                seen.add(record.identity)
             records.add(record)
     return records
 

@@ -268,6 +268,11 @@ class Round:
     pairing: Pairing | None = None
 
     @property
+    def identity(self) -> tuple[object, ...]:
+        """Two records that share it are copies of one."""
+        return self.session, self.cell, self.round, self.pairing and self.pairing.pair
+
+    @property
     def ready_ms(self) -> float | None:
         """Loading, compiling and the first run: the time to the first result."""
         return sum(filter(None, (self.load_ms, self.compile_ms, self.first_ms))) or None

@@ -9,6 +9,8 @@ CONFIDENCE = 0.95
 _Z = 1.96  # of the normal distribution, for that confidence
 _BURST_SECONDS = 5.0
 _FEWEST_TO_TRIM = 7
+_LAST_RISK = 0.7  # the share of the risk that the last look gets
+_UNLUCKIEST = 1.5  # a round that is further from the others is no accident of layout
 _PRIOR_PRECISION = 0.1  # makes a running interval narrowest at five or six rounds
 
 
@@ -67,26 +69,27 @@ def geometric_interval(values: Sequence[float]) -> tuple[float, float] | None:
 
 
 def stopping_estimate(
-    ratios: Sequence[float], confidence: float, is_last: bool
+    ratios: Sequence[float], confidence: float, is_last: bool, may_trim: bool = True
 ) -> tuple[float, tuple[float, float] | None]:
     """The centre of ratios that come in until its interval tells enough, or until time is up.
 
     Their values do not choose that last look, so it may use a fixed sample's interval, which is far
-    narrower. It gets half of the risk, and all the others share the rest.
+    narrower. It gets most of the risk, and all the others share the rest.
     """
-    logarithms, each = sorted(map(math.log, ratios)), (1 + confidence) / 2
+    logarithms, risk = sorted(map(math.log, ratios)), 1 - confidence
     if is_last:
-        centre, margin = _trimmed(logarithms, each)
+        centre, margin = _trimmed(logarithms, 1 - _LAST_RISK * risk, may_trim)
     else:
-        centre, margin = fmean(logarithms), _running_margin(logarithms, each)
+        centre, margin = fmean(logarithms), _running_margin(logarithms, 1 - (1 - _LAST_RISK) * risk)
     ends = _bounded_exp(centre - margin), _bounded_exp(centre + margin)
     return math.exp(centre), ends if margin < math.inf else None
 
 
-def _trimmed(ordered: Sequence[float], confidence: float) -> tuple[float, float]:
-    """Tukey and McLaughlin's mean and margin: now and then a process is a tenth slower for all its life."""
+def _trimmed(ordered: Sequence[float], confidence: float, may_trim: bool) -> tuple[float, float]:
+    """Tukey and McLaughlin's mean and margin: now and then a process is a fifth slower all its life."""
     count = len(ordered)
-    cut = count // 5 if count >= _FEWEST_TO_TRIM else 0
+    is_chance = max(ordered[-1] - median(ordered), median(ordered) - ordered[0]) < math.log(_UNLUCKIEST)
+    cut = count // 5 if may_trim and is_chance and count >= _FEWEST_TO_TRIM else 0
     kept = list(ordered[cut : count - cut])
     winsorised = kept[:1] * cut + kept + kept[-1:] * cut
     error = math.sqrt(variance(winsorised) * (count - 1) / (len(kept) * (len(kept) - 1)))

@@ -178,10 +178,10 @@ def summarise(records: Records) -> list[Result]:
     Separate sweeps share a result only if machine, software, method and model are the same in both.
     Rounds on another GPU or with other kernels never share one, even within a sweep.
     """
-    first_of_sweep: dict[tuple[str, str], Session] = {}
+    first_of_sweep: dict[Hashable, Session] = {}
     set_ups = {}
     for session in records.sessions.values():
-        first = first_of_sweep.setdefault((session.sweep, session.host), session)
+        first = first_of_sweep.setdefault((session.sweep, session.host, session.method.get("side")), session)
         set_ups[session.id] = _set_up(first) if session.origin == "measured" else session.id
     groups: dict[Hashable, list[Round]] = {}
     latest: dict[Hashable, Effective] = {}

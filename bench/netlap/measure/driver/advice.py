@@ -18,6 +18,7 @@ _STEAL = 0.05
 _OTHER_LOAD = 0.15
 _FEWEST_TO_JUDGE = 8
 _PI_FLAGS = ("under-voltage", "a capped clock", "throttling", "its soft temperature limit")  # by bit
+_WITHOUT_INSTRUCTIONS = ("-weights", "-pmaddwd", "-smull", "-widening")  # how such arithmetics' names end
 _COOL_IT = "improve the cooling, or pause between rounds with --cool or --cool-to"
 _TIMING_ONLY = (
     "int8 was calibrated on synthetic input, so its error says nothing of real data; "
@@ -49,6 +50,12 @@ def about_round(record: Round, method: Method, clocks_mhz: Sequence[float] = ())
         yield Advice("fallback", effective.fallbacks[0] + more)
     if effective.details.get("calibration") == "synthetic":
         yield Advice("timing only", _TIMING_ONLY)
+    if str(effective.details.get("arithmetic")).endswith(_WITHOUT_INSTRUCTIONS):
+        problem = f"this CPU has no fast instructions for {effective.precision}"
+        yield Advice(
+            "slow precision",
+            f"{problem}, so fp32 may be faster; compare with --precision fp32,{effective.precision}",
+        )
     if record.samples_ms and record.check.verdict == "unchecked":
         yield Advice("unchecked", f"the output was not checked: {record.check.message}")
     yield from _about_throttling(record.conditions, () if record.cell.pace else clocks_mhz)

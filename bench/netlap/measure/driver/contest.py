@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import math
+import os
 import platform
 import random
 import time
@@ -64,7 +65,7 @@ class Contest:
         self._began = time.monotonic()
         self._earlier, self.path = Earlier(out, append, any_options=True), out
         self.sweep, self._rules, self._site = make_sweep(options), rules, site or Site()
-        self._pythons: Sequence[str | None] = rules.pythons or (None, None)
+        self._pythons: Sequence[str | None] = [*map(os.path.expanduser, rules.pythons)] or (None, None)
         versions = [self._versions(python) for python in self._pythons]
         self.plan = plan_pairs(self.sweep, rules.between, self._site.topology, self._site.plan)
         self._fewest_runs = max(METRICS[name].fewest_runs for name in rules.limits)
@@ -138,7 +139,7 @@ class Contest:
         if any(trial.status != OK for trial in trials):
             yield [replace(trial, pairing=Pairing(pair)) for trial in trials]
             return
-        unfair, longest_s = self._why_no_turns(trials), 0.0
+        unfair, longest_s = self._why_no_turns(sides, trials), 0.0
         for index in itertools.count():
             began = time.monotonic()
             if unfair is None:
@@ -166,13 +167,16 @@ class Contest:
             limit_s = math.inf if self.sweep.rounds or done < _PATIENT_ROUNDS else DEFAULT_TIME_LIMIT_S
         return done != self.sweep.rounds and time.monotonic() - self._began + needed_s <= limit_s
 
-    def _why_no_turns(self, trials: Sequence[Round]) -> str | None:
+    def _why_no_turns(self, sides: Sequence[_Side], trials: Sequence[Round]) -> str | None:
         if not self._site.can_take_turns:
             return "netlap-run takes no turns"
         if any(trial.cell.pace for trial in trials) or self.sweep.soak or self.sweep.until:
             return "--pace, --soak and --until need a whole round"
-        if (run_ms := max(trial.first_ms or 0 for trial in trials)) > _LONGEST_RUN_MS:
-            return f"one run takes {run_ms / 1e3:.1f} s"
+        for side, trial in zip(sides, trials, strict=True):
+            if (trial.first_ms or 0) > _LONGEST_RUN_MS:  # which may have been setting up
+                run_ms = min(side.rig.measure(side.planned).samples_ms, default=0.0)
+                if run_ms > _LONGEST_RUN_MS:
+                    return f"one run takes {run_ms / 1e3:.1f} s"
         needed = _MEMORY_MARGIN * sum(trial.peak_memory_bytes or 0 for trial in trials)
         return _NO_ROOM if needed > available_memory() else None
 

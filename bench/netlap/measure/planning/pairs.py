@@ -37,6 +37,8 @@ class PairPlan:
 
 def find_sides(sweep: Sweep, arguments: Sequence[str], pythons: Sequence[str]) -> str:
     """What `Rules.between` is, for the models on the command line."""
+    if sweep.budget:
+        raise UsageError("budgets are for `netlap run`; ab takes --fail-above")
     if len(arguments) > 2:
         raise UsageError(f"ab compares two models, not {len(arguments)}")
     if len(pythons) not in (0, 2) or not all(pythons):
@@ -58,7 +60,7 @@ def find_sides(sweep: Sweep, arguments: Sequence[str], pythons: Sequence[str]) -
 def plan_pairs(
     sweep: Sweep, between: str, topology: Topology, plan: Callable[[Sweep], SweepPlan]
 ) -> PairPlan:
-    """One for each combination of the other options. Two values of one meaning pair a cell with itself."""
+    """One for each combination of the other options."""
     if not sweep.threads and not sweep.cpus:
         sweep = sweep.model_copy(update={"threads": (topology.default_threads() if sweep.device else 1,)})
     others = {
@@ -76,6 +78,11 @@ def plan_pairs(
         pairs |= {
             (cells[0].cell, cells[-1].cell): (cells[0], cells[-1]) for cells in _grouped(part.cells, between)
         }
+    sides: Sequence[object] = () if between in (MODELS, PYTHON) else getattr(sweep, between)
+    if len(set(sides)) > 1 and any(old.cell == new.cell for old, new in pairs.values()):
+        raise UsageError(
+            f"--{between} {sides[0]} and {sides[1]} make the same cell here, so they cannot differ"
+        )
     return PairPlan(list(pairs.values()), list(dict.fromkeys(notes)))
 
 
