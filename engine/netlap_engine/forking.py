@@ -15,11 +15,14 @@ _locks: "weakref.WeakSet[threading.RLock]" = weakref.WeakSet()
 
 
 @contextmanager
-def postponed() -> Iterator[None]:
-    """Another thread's fork waits for the end of this block. Any number of threads can be in one."""
+def postponed(helping: bool = False) -> Iterator[None]:
+    """Another thread's fork waits for the end of this block. Any number of threads can be in one.
+
+    A thread is `helping` if another waits for it in such a block. It must then never wait for a fork.
+    """
     me = threading.get_ident()
     with _changed:
-        _changed.wait_for(lambda: _blocks[me] or me in _forks or not _forks)
+        _changed.wait_for(lambda: helping or _blocks[me] or me in _forks or not _forks)
         _blocks[me] += 1
     try:
         yield

@@ -20,6 +20,7 @@ class MappedFile(mmap.mmap):
         status = os.fstat(descriptor)
         mapped = cls(descriptor, 0, access=mmap.ACCESS_READ)
         mapped.path, mapped.status = path.absolute(), status
+        _living[id(mapped)] = mapped
         if (files := _collected.get(None)) is not None:
             files.add(mapped)
         return mapped
@@ -37,6 +38,7 @@ class MappedFile(mmap.mmap):
         return os.path.samestat(now, self.status) and now.st_mtime_ns != self.status.st_mtime_ns
 
 
+_living: weakref.WeakValueDictionary[int, MappedFile] = weakref.WeakValueDictionary()
 _collected: ContextVar[weakref.WeakSet[MappedFile]] = ContextVar("collected")
 
 
@@ -48,6 +50,14 @@ def collecting() -> Iterator[weakref.WeakSet[MappedFile]]:
         yield files
     finally:
         _collected.reset(token)
+
+
+def release_pages() -> None:
+    """What has been read of all files leaves this process's memory, and stays in the system's cache."""
+    for reference in _living.valuerefs() if hasattr(mmap, "MADV_DONTNEED") else ():
+        if (mapped := reference()) is not None:
+            with contextlib.suppress(OSError, ValueError):  # it is closed
+                mapped.madvise(mmap.MADV_DONTNEED)
 
 
 def require_unchanged(values: object) -> None:

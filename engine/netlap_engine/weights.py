@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -100,6 +100,23 @@ class Computed(Weight):
     def rows(self, start: int, stop: int) -> Array:
         whole = self._function(*(part.load() for part in self._parts))
         return np.asarray(whole, np.float32).reshape(self.shape)[start:stop]
+
+
+class Stacked(Weight):
+    """The rows of several weights, one after another."""
+
+    def __init__(self, parts: Sequence[Weight]) -> None:
+        shape = (sum(part.shape[0] for part in parts), *parts[0].shape[1:])
+        super().__init__(shape, ("stacked", *(part.key for part in parts)))
+        self._parts = parts
+
+    def rows(self, start: int, stop: int) -> Array:
+        pieces = []
+        for part in self._parts:
+            if start < part.shape[0] and stop > 0:
+                pieces.append(part.rows(max(start, 0), min(stop, part.shape[0])))
+            start, stop = start - part.shape[0], stop - part.shape[0]
+        return np.concatenate(pieces)
 
 
 class ScaledRows(Weight):

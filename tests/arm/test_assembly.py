@@ -8,6 +8,7 @@ import pytest
 from llvmlite import ir
 
 from netlap_engine.backends.cpu import compiler
+from netlap_engine.backends.cpu.emit import emitter
 from netlap_engine.backends.cpu.isa import INSTRUCTION_SETS
 from netlap_engine.backends.cpu.threads.scheduler import Quit, Run, Serve
 from scripts import estimate_arm
@@ -85,8 +86,19 @@ def points_into(value, base, seen=()):
     return any(points_into(each, base, (*seen, value)) for each in sources)
 
 
+class Inspectable(ir.IRBuilder):
+    """Its instructions are objects, where those of the engine's own builder are text."""
+
+    def concealable(self, value):
+        return value, lambda: None
+
+    def call_giving(self, function, operands, result):
+        return self.call(function, operands)
+
+
 @pytest.mark.parametrize("function", SCHEDULER, ids=repr)
-def test_the_scheduler_acquires_and_releases_whatever_threads_share(function):
+def test_the_scheduler_acquires_and_releases_whatever_threads_share(function, monkeypatch):
+    monkeypatch.setattr(emitter, "Builder", Inspectable)
     module = ir.Module()
     function.define(module, "scheduler", INSTRUCTION_SETS["neon"])
     code = module.get_global("scheduler")

@@ -31,7 +31,7 @@ class Generated(Exception):
 def assembly(monkeypatch, tmp_path):
     """Compiles a convolution on a board whose Linux lists fp16 and dot products, whatever its cores have."""
 
-    def stop(library, instruction_set, functions):
+    def stop(library, instruction_set, functions, meanwhile):
         raise Generated("".join(compiler.assembly(each, instruction_set) for each in functions))
 
     @functools.cache

@@ -1,9 +1,14 @@
-from hypothesis import given
+import math
+
+import pytest
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from netlap_engine import ops, passes
+from netlap_engine.formats import lowering
 from netlap_engine.graph import Epilogue
 from netlap_engine.passes.memory import Lifetime, plan_arena
+from netlap_engine.weights import Unset
 from tests.engine.graphs import Sketch, assert_close, reference_outputs, signed_inputs
 
 RELU, LEAKY = ops.Activation("relu"), ops.Activation("leaky", 0.1)
@@ -56,6 +61,83 @@ def test_a_broadcast_addition_is_not_a_residual():
     x = graph.input("x", (4, 5, 5))
     total = graph.add(ops.Binary("add"), graph.add(ops.Reduce("mean", (1, 2)), x), graph.conv(x, 4))
     assert [node.op.type for node in optimised(graph.done(total))] == ["Reduce", "Conv", "Binary"]
+
+
+def affine(graph, x, axis):
+    weights = {role: Unset((graph.shape(x)[axis],)) for role in ("scale", "bias")}
+    return graph.add(ops.Affine(axis), x, weights=weights)
+
+
+def types(nodes):
+    return [node.op.type for node in nodes]
+
+
+def test_scales_and_shifts_around_an_activation_cost_no_node():
+    graph, swish = Sketch(), ops.Activation("swish")
+    x = lowering.scaled(graph, lowering.scaled(graph, graph.conv(graph.input("x", (4, 5, 5)), 4), -3), 1, 2)
+    x = lowering.scaled(graph, lowering.scaled(graph, graph.add(swish, x), 2, 1), 4, 3)
+    (node,) = optimised(graph.done(x))
+    assert node.epilogue == Epilogue(swish, None, ops.Activation("affine", 8, 7))
+
+
+def test_a_shift_that_is_there_to_round_is_kept():
+    graph = Sketch()
+    x = lowering.scaled(graph, graph.input("x", (9,)), 1, 1.5 * 2**23)
+    assert len(optimised(graph.done(lowering.scaled(graph, x, 1, -1.5 * 2**23)))) == 2
+
+
+@pytest.mark.parametrize("blocks_first", [False, True])
+def test_what_follows_a_deconvolution_goes_into_its_product(blocks_first):
+    graph = Sketch()
+    x = graph.conv(graph.input("x", (4, 5, 3)), 18)
+    x = lowering.depth_to_space(graph, x, (2, 3), blocks_first=blocks_first)
+    x = affine(graph, affine(graph, lowering.cut(graph, x, 1, range(1, 10)), 0), 0)
+    nodes = optimised(graph.done(graph.add(RELU, x)))
+    assert types(nodes) == ["Conv", "Reshape", "Transpose", "Reshape", "Slice"]
+    assert nodes[0].epilogue == Epilogue(RELU)
+
+
+@given(st.data())
+def test_an_affine_gives_the_same_whatever_views_it_moves_through(data):
+    graph = Sketch()
+    x = graph.conv(graph.input("x", (4, 2, 6)), 4)
+    for _ in range(data.draw(st.integers(1, 3))):
+        shape = graph.shape(x)
+        factors = data.draw(st.permutations([1, 2, 2, 3, 4]))
+        views = [
+            ops.Transpose(tuple(data.draw(st.permutations(range(3))))),
+            ops.Slice.along(shape, 1, range(shape[1])[::-1]),
+            ops.Reshape((math.prod(factors[:2]), factors[2], math.prod(factors[3:]))),
+        ]
+        x = graph.add(data.draw(st.sampled_from(views)), x)
+    optimised(graph.done(affine(graph, x, data.draw(st.integers(0, 2)))))
+
+
+@pytest.mark.parametrize(
+    ("enlarge", "rest"),
+    [(ops.Upsample((2, 3)), []), (ops.Resize((7, 9), "linear", (0.4, 0.3)), ["Activation"])],
+)
+def test_a_projection_comes_before_enlarging(enlarge, rest):
+    graph = Sketch()
+    x = graph.conv(graph.add(enlarge, graph.input("x", (6, 3, 3))), 5)
+    assert types(optimised(graph.done(graph.add(RELU, x)))) == ["Conv", enlarge.type, *rest]
+
+
+@given(*[st.tuples(st.integers(1, most), st.integers(1, most)) for most in (3, 5, 3, 2)], st.data())
+def test_taps_that_meet_only_padding_change_nothing(size, kernel, stride, dilation, data):
+    graph, window = (
+        Sketch(),
+        ops.Window(kernel, stride, data.draw(st.tuples(*[st.integers(0, 5)] * 4)), dilation),
+    )
+    assume(all(size[a] + window.pads[a] + window.pads[a + 2] >= window.span[a] for a in (0, 1)))
+    optimised(graph.done(graph.conv(graph.input("x", (2, *size)), 3, window=window)))
+
+
+def test_windows_shrink_to_what_a_small_image_needs():
+    graph = Sketch()
+    x = graph.conv(graph.input("x", (2, 1, 2)), 3, 3, stride=2)
+    conv, mean = optimised(graph.done(graph.add(ops.Pool("mean", ops.Window((1, 1))), x)))
+    assert (conv.op.window.kernel, mean.op) == ((1, 2), ops.Reduce("mean", (1, 2)))
 
 
 @given(

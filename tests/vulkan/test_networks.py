@@ -6,9 +6,10 @@ import pytest
 import netlap_engine
 from netlap import zoo
 from netlap_engine import ops
+from netlap_engine.ops.detection import YoloDetection
 from tests import vulkan_tools
 from tests.engine import darknet_oracle as oracle
-from tests.engine.graphs import assert_close
+from tests.engine.graphs import Sketch, assert_close, compile_graph, reference_outputs
 from tests.vulkan.checks import MODES
 
 NETWORKS = [
@@ -76,3 +77,14 @@ def test_the_ncnn_group_matches_the_reference(gpu, name):
             assert not runner.settings.fallbacks
             for tensor, got in runner.run(inputs).items():
                 assert_close(got, expected[tensor], tolerance, f"{tensor} in {precision}")
+
+
+def test_boxes_are_decoded_on_the_gpu_and_only_suppressed_on_the_host(gpu):
+    graph = Sketch()
+    layer = YoloDetection(7, 0.2, 0.45, ((10, 14), (37, 58)), (16,))
+    graph = graph.done(graph.add(layer, graph.input("x", (24, 6, 8))))
+    inputs = {"x": np.random.default_rng(0).normal(0, 1.5, (24, 6, 8)).astype(np.float32)}
+    with compile_graph(graph, gpu) as runner:
+        (found,), (fallback,) = runner.run(inputs).values(), runner.settings.fallbacks
+    assert "YoloDetection" in fallback
+    assert_close(found, *reference_outputs(graph, inputs).values(), 1e-4, "boxes")

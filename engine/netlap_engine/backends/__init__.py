@@ -11,6 +11,8 @@ from netlap_engine.backends.reference import ReferenceProgram
 from netlap_engine.backends.split import build_split
 from netlap_engine.errors import NetlapWarning, UnsupportedError, UsageError, nearest, nearest_device
 from netlap_engine.graph import Graph
+from netlap_engine.ops.detection import Detection
+from netlap_engine.passes.boxes import decode_in_kernels
 
 DEVICES = ("cpu", "reference", "vulkan")
 PRECISIONS = ("fp32", "fp16", "bf16", "int8")
@@ -78,6 +80,7 @@ def _build_for_cpu(graph: Graph, options: BuildOptions) -> Program:
     from netlap_engine.backends.cpu.lowering import obstacle
     from netlap_engine.backends.cpu.program import CpuProgram
 
+    graph = _with_fast_boxes(graph)
     return build_split(
         graph,
         lambda node: obstacle(graph, node),
@@ -96,4 +99,15 @@ def _build_for_vulkan(graph: Graph, options: BuildOptions) -> Program:
             return ReferenceProgram(part, on_cpu)
         return _build_for_cpu(part, on_cpu)
 
-    return build_for_gpu(graph, options, host)
+    return build_for_gpu(_with_fast_boxes(graph), options, host)
+
+
+def _with_fast_boxes(graph: Graph) -> Graph:
+    if not any(isinstance(node.op, Detection) for node in graph.nodes):
+        return graph
+    graph = decode_in_kernels(graph)
+    if why_no_cpu_kernels():
+        return graph
+    from netlap_engine.backends.cpu.suppression import with_compiled_suppression
+
+    return with_compiled_suppression(graph)

@@ -73,12 +73,13 @@ class Program:
 
     def write_files(self, folder: Path) -> list[str]:
         """All that a C compiler must be given, run in that folder."""
-        from netlap_engine.backends.cpu.compiler import Compiler
+        from netlap_engine.backends.cpu.compiler import Compiler, Definable
         from netlap_engine.backends.cpu.threads.scheduler import Quit, Run, Serve
         from netlap_engine.bundle.plans import all_of
 
         compiler = Compiler(all_of(self.target)[-1])
-        scheduler = dict(compiler.object_file(function) for function in (Run(), Serve(), Quit()))
+        functions: list[Definable] = [Run(), Serve(), Quit()]
+        scheduler = dict(compiler.object_files(functions).values())
         files = {f"{symbol}.o": code for symbol, code in {**scheduler, **self.kernels}.items()}
         texts = {"generated.c": self._tables(*scheduler), **self.generated}
         for name, data in {**files, **{name: text.encode() for name, text in texts.items()}}.items():

@@ -28,10 +28,8 @@ def write_model(graph: Graph, precision: str, target: Target, path: Path) -> Com
     images, kernels, symbols = plans.images_for(graph, precision, target), {}, {}
     for image in images:
         isa = image.machine.isa
-        compiler = Compiler(isa)
-        for function, _, _ in image.rows:
-            if (isa, function) not in symbols:
-                symbol, code = compiler.object_file(function)
-                symbols[isa, function], kernels[symbol] = symbol, code
+        functions = (function for function, _, _ in image.rows)
+        for function, (symbol, code) in Compiler(isa).object_files(functions).items():
+            symbols[isa, function], kernels[symbol] = symbol, code
     model_file.write(path, graph, precision, images, symbols)
     return Compiled(kernels, tuple(image.steps for image in images))

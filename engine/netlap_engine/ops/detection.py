@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from netlap_engine.ops.checks import image, require
 from netlap_engine.ops.heads import YoloV1Head
 from netlap_engine.ops.host import HostOp
 from netlap_engine.ops.reduction import Softmax
+from netlap_engine.ops.suppression import survivors
 from netlap_engine.weights import Array, Shape, Weight
 
 Anchors = tuple[tuple[float, float], ...]  # width and height
@@ -25,6 +26,7 @@ class Detection(HostOp):
     classes: int
     threshold: float
     overlap: float
+    find_survivors: boxes.Survivors = field(default=survivors, kw_only=True, compare=False, repr=False)
 
     def reference(self, inputs: Sequence[Array], weights: Mapping[str, Weight]) -> Array:
         with np.errstate(all="ignore"):  # large logits overflow, to the right limits
@@ -61,7 +63,9 @@ class SsdDetection(Detection):
         offsets, sizes = inputs[0].reshape(-1, 4).take(box, 0) * variances, priors[:, 2:] - priors[:, :2]
         centres = (priors[:, :2] + priors[:, 2:]) / 2 + offsets[:, :2] * sizes
         rows = boxes.from_centres(label - 1, scores[box, label], centres, np.exp(offsets[:, 2:]) * sizes)
-        return boxes.suppress_in_classes(rows, self.overlap, most=self.most_in_class)[: self.most]
+        return boxes.suppress_in_classes(
+            rows, self.overlap, most=self.most_in_class, find=self.find_survivors
+        )[: self.most]
 
 
 @dataclass(frozen=True)
@@ -78,12 +82,17 @@ class GridDetection(Detection):
         """The height and width of the network's input, in the unit of the anchors."""
         return rows, columns
 
+    def anchor_sizes(self, head: int, heads: int, shape: Shape) -> Array:
+        """As fractions of the input, by (anchor, x or y, 1, 1)."""
+        unit = self.anchor_unit(head, *shape[-2:])
+        return np.asarray(np.array(self.anchors_of(head, heads)) / unit[::-1])[:, :, None, None]
+
     @abstractmethod
     def score(self, objectness: Array, classes: Array) -> Array:
         """The best class's, from logits of shapes (anchor, H, W) and (anchor, class, H, W)."""
 
     def suppress(self, rows: Array) -> Array:
-        return boxes.suppress(rows, self.overlap)
+        return boxes.suppress(rows, self.overlap, find=self.find_survivors)
 
     def infer(self, inputs: Sequence[Shape], weights: Mapping[str, Shape]) -> Shape:
         for head, shape in enumerate(inputs):
@@ -101,9 +110,7 @@ class GridDetection(Detection):
             fields = values.reshape(-1, self.classes + 5, *values.shape[-2:])
             scores = self.score(fields[:, 4], fields[:, 5:])
             anchor, row, column = places = np.nonzero(scores >= self.threshold)
-            unit = self.anchor_unit(head, *values.shape[-2:])
-            anchors = np.array(self.anchors_of(head, len(inputs))) / unit[::-1]
-            sizes = np.exp(fields[:, 2:4]) * anchors[:, :, None, None]
+            sizes = np.exp(fields[:, 2:4]) * self.anchor_sizes(head, len(inputs), values.shape)
             best = fields[anchor, 5:, row, column].argmax(1)
             found.append(boxes.from_grid(places, best, scores[places], _sigmoid(fields[:, :2]), sizes))
         return self.suppress(np.concatenate(found))
@@ -151,7 +158,7 @@ class DarknetYoloDetection(GridDetection):
         return _sigmoid(objectness) * best
 
     def suppress(self, rows: Array) -> Array:
-        return boxes.suppress_in_classes(rows, self.overlap)
+        return boxes.suppress_in_classes(rows, self.overlap, find=self.find_survivors)
 
 
 @dataclass(frozen=True)
@@ -173,7 +180,7 @@ class DarknetV1Detection(Detection):
             shares = values[: self.side**2 * self.classes].reshape(-1, self.classes)
             shares[...] = Softmax(1).reference([shares], {})
         rows = boxes.from_yolo_v1(values, self.classes, self.side, self.squared_sizes, self.threshold)
-        return boxes.suppress_in_classes(rows, self.overlap)
+        return boxes.suppress_in_classes(rows, self.overlap, find=self.find_survivors)
 
 
 def _sigmoid(x: Array) -> Array:

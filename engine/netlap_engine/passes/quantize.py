@@ -24,13 +24,18 @@ def tensors_to_quantize(graph: Graph) -> set[str]:
     chosen: set[str] = set()
     before_product: set[str] = set()
     of_layers = {name for layer in graph.layers for name in layer.outputs} or graph.tensors
+    of_tokens: set[str] = set()
+    for node in graph.nodes:
+        continues = not isinstance(node.op, ops.Conv | ops.Pool) and not of_tokens.isdisjoint(node.inputs)
+        if continues or isinstance(node.op, ops.Linear | ops.MatMul):
+            of_tokens.add(node.name)
     for node in reversed(fuse_epilogues(graph).nodes):
         if node.op.has_filters:
             chosen.add(node.inputs[0])
         if node.op.has_filters or node.name in before_product:
             before_product.update(node.reads)
         shape = graph.shape(node.name)
-        is_image = _is_convolutional(node, shape) and math.prod(shape[-2:]) > 1
+        is_image = node.name not in of_tokens and _is_convolutional(node, shape) and math.prod(shape[-2:]) > 1
         is_inner = node.name not in of_layers and not isinstance(node.op, ops.Conv)
         if node.name in before_product and is_image and not is_inner:
             chosen.add(node.name)

@@ -13,6 +13,7 @@ import numpy as np
 from llvmlite import ir
 
 from netlap_engine.backends.cpu import compiler, isa
+from netlap_engine.backends.cpu.emit.builder import Builder
 from netlap_engine.backends.cpu.emit.code import Code
 from netlap_engine.backends.cpu.emit.values import BF16, F32, I8, I16, I32, I64, Bits
 
@@ -124,6 +125,7 @@ _ON_TILES = {
         "tilestored64": _store,
         "tdpbusd": _multiply_bytes,
         "tdpbf16ps": _multiply_bf16,
+        "tilezero": lambda register, *_: _tiles.registers[register].fill(0),
         "tilerelease": lambda *_: vars(_tiles).clear(),
     }.items()
 }
@@ -136,7 +138,7 @@ def _call_subroutine(code, name, result, operands):
     if name not in module.globals:
         function = ir.Function(module, ir.FunctionType(result, [each.type for each in arguments]), name)
         function.linkage = "internal"
-        caller, code.builder = code.builder, ir.IRBuilder(function.append_basic_block())
+        caller, code.builder = code.builder, Builder(function.append_basic_block())
         types = [
             I16 if each.type.element is BF16 else each.type.element for each in operands[: len(arguments)]
         ]

@@ -43,11 +43,12 @@ class GuardedMemory(Memory):
     def arena(self, lifetimes):
         return {buffer: self.block(buffer.size) for buffer in lifetimes}
 
-    def constant(self, buffer, all_constants):
-        array = self.block(buffer.size)
-        array[:] = 0
-        buffer.fill(array)
-        return array
+    def constants(self, buffers, elements):
+        arrays = {buffer: self.block(buffer.size) for buffer in buffers}
+        for buffer, array in arrays.items():
+            array[:] = 0
+            buffer.fill(array)
+        return arrays
 
     def output(self, tensor):
         return (

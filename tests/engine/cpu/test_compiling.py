@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 import netlap_engine
@@ -14,7 +15,7 @@ from netlap import zoo
 from netlap_engine import NetlapWarning, UnsupportedError, UsageError, ops
 from netlap_engine.backends.cpu import compiler, isa
 from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
-from netlap_engine.backends.cpu.lowering import lower
+from netlap_engine.backends.cpu.lowering import lower, rows
 from netlap_engine.backends.cpu.machine import Machine
 from netlap_engine.topology import Caches
 from netlap_engine.topology.free_memory import available_memory
@@ -126,11 +127,12 @@ def test_without_llvmlite_the_reference_runs_and_says_so(monkeypatch):
         ("neon", r"fmla.*\.s\[\d\]", r"st[rp]\s+q.*\[sp"),
     ],
 )
-def test_inner_loops_are_vector_code_without_spills(name, multiply, stack):
+def test_inner_loops_are_vector_code_without_spills(name, multiply, stack, monkeypatch):
     graph = Sketch()
     x = graph.conv(graph.conv(graph.input("x", (3, 48, 48)), 64, 3), 64)
     x = graph.conv(graph.conv(x, 64, 3), 96, 3, stride=3)
     machine = Machine(Arithmetic(isa.INSTRUCTION_SETS[name]), CACHES, 1)
+    monkeypatch.setattr(rows, "_pays", lambda *_: False)
     launches = lower(graph.done(x), machine).launches[:4]
     assert [each.kernel.name.split("_")[0] for each in launches] == ["stem", "gemm", "winograd", "gather"]
     for launch in launches:
@@ -196,3 +198,13 @@ def test_available_memory_is_within_the_cgroups_limit(tmp_path):
     assert available_memory(tmp_path) == 8000 << 10
     (tmp_path / "sys/fs/cgroup/job/memory.max").write_text(str(3000 << 10))
     assert available_memory(tmp_path) == 2000 << 10
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells what is resident of a mapping")
+def test_a_models_file_leaves_memory_once_it_is_packed(tmp_path):
+    (tmp_path / "a.cfg").write_text("[net]\nwidth=32\nheight=32\nchannels=1\n[connected]\noutput=2048\n")
+    netlap_engine.load(tmp_path / "a.cfg").save(tmp_path / "b.param")
+    network = netlap_engine.load(tmp_path / "b.param")
+    with network.compile():
+        (mapping,) = (each for each in psutil.Process().memory_maps() if each.path == str(tmp_path / "b.bin"))
+    assert mapping.rss < mapping.size // 2

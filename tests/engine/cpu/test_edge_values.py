@@ -33,6 +33,8 @@ def test_every_activation_over_the_whole_range(isa):
     graph = graph.done(*(graph.add(each, x) for each in activations))
     got, expected = both(graph, {"x": WHOLE_RANGE}, isa)
     for name, each in zip(graph.outputs, activations, strict=True):
+        if each.kind == "gelu":  # the reference multiplies minus infinity by zero
+            expected[name][-np.inf == WHOLE_RANGE] = 0
         slack = 2e-6 if each.kind in CANCELLING else 1e-35
         np.testing.assert_allclose(got[name], expected[name], 2e-5, slack, err_msg=str(each))
 

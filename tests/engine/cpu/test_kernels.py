@@ -13,10 +13,11 @@ from netlap_engine import ops
 from netlap_engine.backends.cpu import isa
 from netlap_engine.backends.cpu.kernels import cook_toom
 from netlap_engine.backends.cpu.kernels.gemm import Blocking
-from netlap_engine.backends.cpu.lowering import convolutions, costs
+from netlap_engine.backends.cpu.lowering import costs, winograd
 from netlap_engine.errors import ModelError
 from netlap_engine.formats import lowering
 from netlap_engine.ops.activation import FUNCTIONS
+from netlap_engine.passes.pooling import PooledConv
 from netlap_engine.weights import Unset
 from tests.engine.cpu.guarded import check_on_cpu
 from tests.engine.graphs import Sketch
@@ -110,24 +111,28 @@ def test_convolution_of_few_channels(data, depth, filters, window, target):
     st.data(),
     channels,
     channels,
-    st.sampled_from([(3, 1), (3, 1), (3, 2), (5, 1), (5, 2), (2, 1), (4, 3)]),
+    st.sampled_from([(3, 1), (3, 1), (3, 2), (5, 1), (5, 2), (2, 1), (4, 3), (7, 1)]),
+    st.sampled_from([(0, 1), (0, 1), (0,), (1,)]),
     targets,
 )
-def test_winograd_under_any_choice(data, depth, filters, form, target):
+def test_winograd_under_any_choice(data, depth, filters, form, axes, target):
     (taps, stride), groups = form, data.draw(st.sampled_from([1, 1, 3]))
 
     def any_choice(job, op, image, size):
-        even = isinstance(op, convolutions.PooledConv)
-        schemes = [scheme for scheme in cook_toom.schemes(taps, stride) if not (even and scheme.side % 2)]
+        even = isinstance(op, PooledConv) and len(axes) == 2
+        schemes = [scheme for scheme in cook_toom.schemes(op.window) if not (even and scheme.side % 2)]
         tiles = [t for t in costs.tiles(job.arithmetic) if groups == 1 or 16 % t.columns == 0]
+        assume(schemes)  # on a tiny image the window loses taps
         scheme, tile = data.draw(st.sampled_from(schemes)), data.draw(st.sampled_from(tiles))
         (rows, columns), shared = data.draw(pairs(1, 3)), data.draw(st.booleans())
         return costs.WinogradChoice(scheme, tile, rows * tile.rows, columns * tile.columns, shared)
 
-    window = ops.Window((taps, taps), (stride, stride), data.draw(st.tuples(*[st.integers(0, 3)] * 4)))
+    kernel, strides = (tuple(value if axis in axes else 1 for axis in (0, 1)) for value in (taps, stride))
+    window = ops.Window(kernel, strides, data.draw(st.tuples(*[st.integers(0, 3)] * 4)))
     graph = convolution(data.draw, depth * groups, filters if groups == 1 else 16 * groups, window, groups)
-    with mock.patch.object(convolutions, "_winograd_choice", any_choice):
-        assert any("winograd" in kernel for kernel in check_on_cpu(graph, **target))
+    with mock.patch.object(winograd, "choose", any_choice):
+        kernels = check_on_cpu(graph, **target)
+    assert any("winograd" in kernel or "groups_of" in kernel for kernel in kernels)
 
 
 @examples

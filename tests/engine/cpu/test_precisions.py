@@ -12,11 +12,13 @@ import netlap_engine
 from netlap import zoo
 from netlap_engine import NetlapWarning, calibration, ops
 from netlap_engine.backends.cpu import compiler, isa
+from netlap_engine.backends.cpu.kernels import cook_toom
 from netlap_engine.backends.cpu.kernels.arithmetic import arithmetic_for
-from netlap_engine.backends.cpu.lowering import lower
+from netlap_engine.backends.cpu.kernels.tile import Tile
+from netlap_engine.backends.cpu.lowering import costs, lower, winograd
 from netlap_engine.backends.cpu.machine import Machine
 from netlap_engine.synthetic import make_input
-from netlap_engine.weights import Unset
+from netlap_engine.weights import Quantized, Stored, Unset
 from tests.engine.cpu import emulated, narrow_cases
 from tests.engine.cpu.guarded import check_on_cpu, run_on_cpu
 from tests.engine.cpu.random_graphs import random_graph
@@ -198,3 +200,54 @@ def test_a_zoo_network_says_what_ran_and_needs_less_memory(precision, tolerance,
         assert settings.precision == precision and settings.details["arithmetic"].startswith(precision)
         assert settings.details["arithmetic"] in settings.description
         assert settings.details["weight_bytes"] < 1.5 * full.settings.details["weight_bytes"] / share
+
+
+@pytest.mark.parametrize("kernel", [(3, 3), (1, 3), (4, 4), (5, 1)])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_winograd_on_codes_gives_the_exact_sums_under_every_scheme(kernel, stride, monkeypatch):
+    strides = tuple(stride if taps > 1 else 1 for taps in kernel)
+    window = ops.Window(kernel, strides, (1, 2, 1, 0))
+
+    def product(draw, family, graph, before):
+        return graph.conv(before(graph.input("x", (22, 13, 14))), 19, window=window)
+
+    monkeypatch.setattr(narrow_cases, "product", product)
+    schemes = cook_toom.schemes(window, whole=True)
+    for seed, scheme in enumerate(schemes):
+        choice = costs.WinogradChoice(scheme, Tile(3, 16), 6, 16, bool(seed % 2))
+        monkeypatch.setattr(winograd, "choose", lambda *_, choice=choice: choice)
+        assert "winograd" in narrow_cases.check_integer_sums("any", seed, isa="sse")[1]
+    assert schemes
+
+
+@pytest.mark.parametrize(("code", "scheme"), [(3, "f4k3"), (-128, "f3k3")])
+def test_winograd_on_codes_is_only_as_large_as_32_bits_allow(code, scheme):
+    graph = Sketch()
+    graph = graph.done(
+        graph.conv(
+            graph.add(ops.Quantize(ops.Grid(1, -128, -128, 127)), graph.input("x", (128, 24, 24))), 64, 3
+        )
+    )
+    weight = Quantized(Stored(np.full((64, 128, 3, 3), code, np.float32)), Stored(np.ones(64)))
+    graph = graph.with_nodes([graph.nodes[0], replace(graph.nodes[1], weights={"weight": weight})])
+    inputs = {"x": np.full((128, 24, 24), 255, np.float32)}
+    assert scheme in check_on_cpu(graph, "sse", inputs=inputs, precision="int8")[1]
+
+
+@pytest.mark.parametrize(
+    ("count", "length", "depth", "width"), [(50, 151, 40, 24), (7, 34, 64, 32), (17, 3, 5, 5)]
+)
+@pytest.mark.parametrize("name", ["amx", "avx512-bf16"])
+@pytest.mark.filterwarnings("ignore:without AMX")
+def test_a_transformers_block_in_bf16(name, count, length, depth, width, monkeypatch):
+    graph = Sketch()
+    x = graph.add(ops.MatMul(), graph.input("q", (2, count, depth)), graph.input("k", (2, depth, length)))
+    x = graph.add(
+        ops.Binary("add"), graph.add(ops.Activation("affine", 0.3), x), graph.input("mask", (count, length))
+    )
+    x = graph.add(ops.MatMul(), graph.add(ops.Softmax(2), x), graph.input("v", (2, length, width)))
+    for inputs, outputs in ((width, 64), (64, 8)):
+        x = graph.add(ops.Linear(outputs), x, weights={"weight": Unset((outputs, inputs))})
+    with on(name, monkeypatch):
+        kernels = check_on_cpu(graph.done(x), precision="bf16", tolerance=2e-2)
+    assert ("attention_amx" in kernels[0]) == (name == "amx") and kernels[2].startswith("gemm")

@@ -86,7 +86,7 @@ def test_a_dynamically_quantised_layer_rounds_in_one_pass_and_rescales_in_its_pr
     codes, zero = (graph.add(ops.Cast("uint8"), each) for each in (steps, step))
     y = graph.add(ops.Cast("float32"), graph.add(ops.IntegerLinear(24), codes, zero, weights=weights))
     y = graph.add(ops.Binary("add"), bias, graph.add(ops.Binary("mul"), y, step))
-    rounding, _, product, _ = check_on_cpu(graph.done(graph.add(ops.Activation("relu"), y)))
+    rounding, _, product = check_on_cpu(graph.done(graph.add(ops.Activation("relu"), y)))
     assert rounding == "div+round+cast" and "int8" in product and product.endswith("+relu")
 
 

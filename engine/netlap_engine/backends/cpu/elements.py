@@ -71,4 +71,4 @@ class Element:
 
 
 FLOAT32, FLOAT16, BFLOAT16 = Element("float32"), Element("float16"), Element("bfloat16")
-INT8, INT32, INT64 = Element("int8"), Element("int32"), Element("int64")
+INT8, INT16, INT32, INT64 = Element("int8"), Element("int16"), Element("int32"), Element("int64")

@@ -11,11 +11,13 @@ from netlap_engine.graph import Graph
 
 class Executable:
     def __init__(self, graph: Graph, image: ProgramImage, memory: Memory) -> None:
-        self._library = Library(image.machine.isa, (function for function, _, _ in image.rows))
-        self.was_cached = self._library.was_cached
         self._arrays = memory.arena(image.lifetimes)
-        for constant in image.constants:
-            self._arrays[constant] = memory.constant(constant, image.weight_bytes // 4)
+
+        def pack() -> None:
+            self._arrays.update(memory.constants(image.constants, image.weight_bytes // 4))
+
+        self._library = Library(image.machine.isa, (function for function, _, _ in image.rows), pack)
+        self.was_cached = self._library.was_cached
         self.packed = [self._arrays[constant] for constant in image.constants]
         self._scratch = memory.block(image.scratch * image.machine.threads)
         self.scratch = self._scratch.ctypes.data, 4 * image.scratch

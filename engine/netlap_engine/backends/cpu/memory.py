@@ -1,13 +1,16 @@
 """The memory behind a program's buffers."""
 
 import contextlib
+import functools
 import mmap
 import threading
 import weakref
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
 
+from netlap_engine import mapped
+from netlap_engine.backends.cpu.crew import Crew
 from netlap_engine.backends.cpu.kernels.base import LINE
 from netlap_engine.backends.cpu.views import Buffer, Packed
 from netlap_engine.graph import Tensor
@@ -16,6 +19,8 @@ from netlap_engine.rounding import round_up
 from netlap_engine.weights import Array
 
 HUGE_PAGE = 2 << 20
+WORTH_A_HUGE_PAGE = 64 << 10  # small pages crowd some sets of L2, and other ones in every process
+MOST_PACKERS = 4  # threads; each holds a few slabs of weights
 CHUNK_ELEMENTS = 4 << 20  # small constants share 16 MiB mappings, so that they too get huge pages
 
 _packed: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
@@ -24,8 +29,8 @@ _packing = threading.Lock()
 
 def allocate(elements: int) -> Array:
     """Zeros on a page boundary, in huge pages where the system gives them; untouched pages cost nothing."""
-    large = 4 * elements >= HUGE_PAGE
-    size = 4 * max(elements, 1) + (HUGE_PAGE if large else 0)
+    large = 4 * elements >= WORTH_A_HUGE_PAGE
+    size = round_up(4 * elements, HUGE_PAGE) + HUGE_PAGE if large else 4 * max(elements, 1)
     try:
         private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
         mapping = mmap.mmap(-1, size, **private)
@@ -41,6 +46,12 @@ def allocate(elements: int) -> Array:
 def already_packed(constants: Iterable[Packed]) -> int:
     """Bytes of these that some living program holds."""
     return 4 * sum({buffer.key: buffer.size for buffer in constants if buffer.key in _packed}.values())
+
+
+def _fill(buffer: Packed, array: Array) -> None:
+    buffer.fill(array)
+    if array.nbytes >= HUGE_PAGE // 4:
+        mapped.release_pages()
 
 
 class Memory:
@@ -62,14 +73,20 @@ class Memory:
         arena = self.block(size // 4)
         return {buffer: arena[offset // 4 :][: buffer.size] for buffer, offset in offsets.items()}
 
-    def constant(self, buffer: Packed, all_constants: int) -> Array:
-        """Packed now, or shared with a living program that has packed the same."""
+    def constants(self, buffers: Sequence[Packed], elements: int) -> dict[Buffer, Array]:
+        """Packed now, or shared with a living program that has packed the same. `elements` is of them all."""
         with _packing:
-            array = _packed.get(buffer.key)
-            if array is None:
-                if buffer.size > len(self._free):
-                    self._free = self.block(max(buffer.size, min(all_constants, CHUNK_ELEMENTS)))
-                array, self._free = self._free[: buffer.size], self._free[round_up(buffer.size, LINE) :]
-                buffer.fill(array)
-                _packed[buffer.key] = array
-            return array
+            arrays = {each.key: array for each in buffers if (array := _packed.get(each.key)) is not None}
+            with Crew(MOST_PACKERS) as crew:
+                for buffer in buffers:
+                    if buffer.key not in arrays:
+                        arrays[buffer.key] = self._room(buffer.size, elements)
+                        crew.add(functools.partial(_fill, buffer, arrays[buffer.key]))
+            _packed.update(arrays)
+        return {buffer: arrays[buffer.key] for buffer in buffers}
+
+    def _room(self, size: int, all_constants: int) -> Array:
+        if size > len(self._free):
+            self._free = self.block(max(size, min(all_constants, CHUNK_ELEMENTS)))
+        array, self._free = self._free[:size], self._free[round_up(size, LINE) :]
+        return array

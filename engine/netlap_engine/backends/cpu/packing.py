@@ -1,6 +1,7 @@
 """Weights in the order in which kernels read them. Packing reads a slab of filters at a time."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -76,6 +77,24 @@ def as_stored(weight: Weight, shape: Shape, as_image: bool) -> View:
     return View(buffer, shape, View.fresh(shape, order, padded=False).strides, 0, element)
 
 
+def copied(source: View, like: View) -> View:
+    """A constant's values, laid out as a fresh view is."""
+    original = source.buffer
+    assert isinstance(original, Packed)
+
+    def values(memory: Array, view: View) -> Array:
+        return np.lib.stride_tricks.as_strided(
+            memory[view.offset :], view.shape, [4 * s for s in view.strides]
+        )
+
+    def fill(memory: Array) -> None:
+        original.fill(whole := np.zeros(original.size, np.float32))
+        values(memory, like)[...] = values(whole, source)
+
+    key = "copied", original.key, source.offset, source.shape, source.strides, like.strides
+    return replace(like, buffer=_packed(like.buffer.size, key, fill).buffer)
+
+
 def _padded(values: Memory, axis: int, size: int) -> Memory:
     if values.shape[axis] == size:
         return values
@@ -117,22 +136,23 @@ def panels(
 
 def winograd_panels(weight: Weight, scheme: cook_toom.Scheme, width: int, arithmetic: Arithmetic) -> View:
     """[position][panel][step of channels][filter of the panel][weight of the step], transformed."""
-    (filters, channels, taps, _), element, pack = weight.shape, arithmetic.weights, arithmetic.pack
+    (filters, channels), element, pack = weight.shape[:2], arithmetic.weights, arithmetic.pack
     matrix = np.array(scheme.transforms.filter)
-    both_ways = np.kron(matrix, matrix).astype(np.float32)
+    transform = (np.kron(matrix, matrix) if scheme.is_square else matrix).astype(np.float32)
+    positions, taps = transform.shape
 
     def fill(memory: Memory) -> None:
-        target = memory.reshape(len(both_ways), -1)
+        target = memory.reshape(positions, -1)
         for start, slab in weight.slabs(width):
-            by_tap = _in_panels(slab.reshape(-1, channels // pack, pack, taps * taps), width)
-            by_tap = by_tap.transpose(0, 2, 1, 3, 4).reshape(-1, taps * taps)
+            by_tap = _in_panels(slab.reshape(-1, channels // pack, pack, taps), width)
+            by_tap = by_tap.transpose(0, 2, 1, 3, 4).reshape(-1, taps)
             part = target[:, start * channels :][:, : len(by_tap)]
             if element == FLOAT32:
-                np.matmul(both_ways, by_tap.T, out=part)
+                np.matmul(transform, by_tap.T, out=part)
             else:
-                part[:] = element.encoded(both_ways @ by_tap.T)
+                part[:] = element.encoded(transform @ by_tap.T)
 
-    size = len(both_ways) * round_up(filters, width) * channels
+    size = positions * round_up(filters, width) * channels
     return _packed(size, ("winograd", weight.key, scheme, width, pack), fill, element)
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+import warnings
 from collections.abc import Mapping
 
 import numpy as np
@@ -16,7 +17,7 @@ from netlap_engine.backends.cpu.lowering.integer_products import multiplies_code
 from netlap_engine.backends.cpu.machine import Machine
 from netlap_engine.backends.cpu.memory import Memory
 from netlap_engine.backends.cpu.threads.pool import MAX_THREADS, Job, Pool
-from netlap_engine.errors import UnsupportedError, UsageError
+from netlap_engine.errors import NetlapWarning, UnsupportedError, UsageError
 from netlap_engine.graph import Graph
 from netlap_engine.topology import Topology, read_topology
 from netlap_engine.weights import Array
@@ -29,6 +30,10 @@ class CpuProgram(Program):
         cores = {topology.cpu(index).core_type for index in cpus or topology.allowed}
         chosen = isa.choose(precision_to_serve(graph, options.precision), cores)
         arithmetic = arithmetic_for(chosen, options.precision)
+        if arithmetic.name == "bf16-dot" and chosen.is_x86 and not arithmetic.has_amx:
+            warnings.warn(
+                "without AMX, bf16 is slower than fp32 on Intel's CPUs", NetlapWarning, stacklevel=2
+            )
         machine = Machine(arithmetic, topology.caches(cpus), threads)
         image = image_for_this_process(graph, machine)
         self._executable = Executable(graph, image, memory or Memory())

@@ -26,6 +26,8 @@ class Code(Emitter):
     list's items inside the block, and read them after it.
     """
 
+    _loops = 0  # counted ones, so far
+
     def int(self, value: Index) -> Int:
         return Int.of(self, value)
 
@@ -105,7 +107,11 @@ class Code(Emitter):
         state: list[Any] = [self.int(start), *carry]
         with self.repeat(state) as again:
             carry[:] = state[1:]
-            yield state[0]
+            counter, hide = self.builder.concealable(state[0].ir)
+            self._loops = number = self._loops + 1
+            yield Int(self, counter)
+            if self._loops > number:  # LLVM would spend a third of its time on strides of outer loops
+                hide()
             state[:] = [state[0] + step, *carry]
             again.append(state[0] < stop)
 

@@ -48,6 +48,10 @@ def encode(values: Sequence[Vec], element: Element) -> list[Bits]:
     """Of up to AT_ONCE vectors."""
     if element.name == "float32":
         return [value.to_bits() for value in values]
+    if element.is_exact:  # they are whole numbers already
+        return [
+            value.to_bits().converted("fptosi", I32).converted("trunc", type_of(element)) for value in values
+        ]
     if element.grid is None:
         narrow = F16 if element.name == "float16" else BF16
         return [value.to_bits().converted("fptrunc", narrow).viewed(I16) for value in values]

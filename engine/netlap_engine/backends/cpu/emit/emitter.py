@@ -7,6 +7,7 @@ from typing import Any
 
 from llvmlite import ir
 
+from netlap_engine.backends.cpu.emit.builder import Builder
 from netlap_engine.backends.cpu.isa import InstructionSet
 
 
@@ -30,7 +31,7 @@ class Emitter:
             set.add(self.function.attributes, '"tune-cpu"="cortex-a55"')
         self._entry = ir.IRBuilder(self.function.append_basic_block("entry"))
         self._start = self.function.append_basic_block("start")
-        self.builder = ir.IRBuilder(self._start)
+        self.builder = Builder(self._start)
 
     def finish(self) -> None:
         self._entry.branch(self._start)
@@ -38,8 +39,9 @@ class Emitter:
 
     def call(self, name: str, result: Any, *operands: Any) -> Any:
         module = self.function.module
-        signature = ir.FunctionType(result, [operand.type for operand in operands])
-        return self.builder.call(module.globals.get(name) or ir.Function(module, signature, name), operands)
+        if name not in module.globals:
+            ir.Function(module, ir.FunctionType(result, [operand.type for operand in operands]), name)
+        return self.builder.call_giving(module.globals[name], operands, result)
 
     def call_c(self, name: str, result: Any, *operands: Any) -> Any:
         """Through a pointer of our own: llvmlite's memory manager has no room for a linker's table."""
@@ -48,7 +50,9 @@ class Emitter:
             function = ir.Function(module, ir.FunctionType(result, [each.type for each in operands]), name)
             pointer = ir.GlobalVariable(module, function.type, f"address_of_{name}")
             pointer.linkage, pointer.initializer = "internal", function
-        return self.builder.call(self.builder.load(module.globals[f"address_of_{name}"]), operands)
+        return self.builder.call_giving(
+            self.builder.load(module.globals[f"address_of_{name}"]), operands, result
+        )
 
     def shuffle(self, first: Any, second: Any, lanes: Iterable[int]) -> Any:
         return self.builder.shuffle_vector(first, second, _lane_numbers(tuple(lanes)))

@@ -16,6 +16,15 @@ _EXP2 = (1.0000001, 0.69314694, 0.24022122, 0.055507425, 0.009675465, 0.00132669
 _ROUGH_EXP2 = (0.99992807, 0.69326099, 0.24261112, 0.055171667)
 _ERF_ABOVE = (1.12837915, 0.190594713, 0.0527694281, 0.00377259202, 0.000284844622, 2.04602203e-06)
 _ERF_BELOW = (1.0, 0.502242897, 0.11418312, 0.0149832818, 0.0011638682, 3.80477759e-05)
+_ROOT_OF_TAIL = (
+    0.957603339,
+    -0.0477563933,
+    -0.0178390683,
+    -0.00130125525,
+    0.000632147415,
+    -2.767976e-05,
+    -1.98599101e-06,
+)
 
 
 def in_lockstep(function: Callable[[Vec], Vec], values: Sequence[Vec]) -> Iterator[Vec]:
@@ -26,6 +35,21 @@ def in_lockstep(function: Callable[[Vec], Vec], values: Sequence[Vec]) -> Iterat
         with code.widened(count):
             result = function(joined.to_vec())
         yield from (result.shuffle(range(i * lanes, (i + 1) * lanes)) for i in range(count))
+
+
+def transposed(rows: Sequence[Vec]) -> list[Vec]:
+    """Of a square of vectors, by exchanging ever smaller blocks across its diagonal."""
+    square, code = list(rows), rows[0].code
+    lanes = size = code.lanes
+    while size := size // 2:
+        upper = [lanes + lane - size if lane & size else lane for lane in range(lanes)]
+        lower = [lanes + lane if lane & size else lane + size for lane in range(lanes)]
+        for row in (row for row in range(lanes) if not row & size):
+            pair = square[row].ir, square[row + size].ir
+            square[row], square[row + size] = (
+                Vec(code, code.shuffle(*pair, half)) for half in (upper, lower)
+            )
+    return square
 
 
 def polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
@@ -137,6 +161,18 @@ def _erf(x: Vec) -> Vec:
     return (x * polynomial(square, _ERF_ABOVE) / polynomial(square, _ERF_BELOW)).clamp(-1, 1)
 
 
+def _gelu(x: Vec) -> Vec:
+    """relu(x) less |x| times the normal distribution's tail, within 8e-7 and without a division.
+
+    The tail's sixteenth root is so smooth that a short polynomial fits it.
+    """
+    distance = abs(x).at_most(5.6)
+    tail = polynomial(distance, _ROOT_OF_TAIL)
+    for _ in range(4):
+        tail = tail * tail
+    return (-distance).fma(tail, x.at_least(0))
+
+
 def _tanh(x: Vec) -> Vec:
     grown = _expm1(x * 2)
     return grown / (grown + 2)
@@ -217,7 +253,7 @@ ACTIVATIONS: dict[str, Callable[[Vec, float, float], Vec]] = {
     "swish": lambda x, a, b: _over(x, _one_plus_exp(x, -1)),
     "softplus": lambda x, a, b: _softplus(x),
     "mish": lambda x, a, b: _mish(x),
-    "gelu": lambda x, a, b: x * _erf(x * math.sqrt(0.5)).fma(0.5, 0.5),
+    "gelu": lambda x, a, b: _gelu(x),
     "gelu_tanh": lambda x, a, b: _over(x, _one_plus_exp(x * (x * x).fma(0.03567741, 0.7978846), -2)),
     "hard_sigmoid": lambda x, a, b: x.fma(a, b).clamp(0, 1),
     "hard_swish": lambda x, a, b: x * x.fma(a, b).clamp(0, 1),

@@ -9,9 +9,10 @@ from typing import Any
 from llvmlite import ir
 
 from netlap_engine.backends.cpu.elements import FLOAT32, INT32, Element
+from netlap_engine.backends.cpu.emit.builder import vector_of
 from netlap_engine.backends.cpu.emit.code import Code
 from netlap_engine.backends.cpu.emit.conversions import AT_ONCE, decode, encode, type_of
-from netlap_engine.backends.cpu.emit.values import I8, I32, Bits, Flag, Index, Int, Value, Vec
+from netlap_engine.backends.cpu.emit.values import I8, I32, Bits, Flag, Index, Int, Value, Vec, constant
 
 
 class Pointer(Value):
@@ -54,15 +55,15 @@ class Pointer(Value):
 
     def _lane_by_lane(self, places: list[Pointer], count: int = 0) -> Bits:
         builder, scalar = self.code.builder, type_of(self.element)
-        vector = ir.Constant(ir.VectorType(scalar, count or len(places)), ir.Undefined)
+        vector = constant(vector_of(scalar, count or len(places)), ir.Undefined)
         for lane, place in enumerate(places):
             value = builder.load(place.ir, align=self.element.size, typ=scalar)
-            vector = builder.insert_element(vector, value, I32(lane))
+            vector = builder.insert_element(vector, value, constant(I32, lane))
         return Bits(self.code, vector)
 
     def load_units(self, count: int, unit: Any) -> Bits:
         """Scalars that each hold several elements."""
-        vector = ir.VectorType(unit, count)
+        vector = vector_of(unit, count)
         return Bits(self.code, self.code.builder.load(self.ir, align=self.element.size, typ=vector))
 
     def store_bits(self, bits: Bits, count: int | None = None, stride: int = 1) -> None:
@@ -140,4 +141,5 @@ class Pointer(Value):
 
     def prefetch(self, *, write: bool = False, level: int = 1) -> None:
         """Ask for this address's cache line; any address is harmless."""
-        self.code.call("llvm.prefetch.p0", ir.VoidType(), self.ir, I32(int(write)), I32(4 - level), I32(1))
+        hints = (constant(I32, hint) for hint in (int(write), 4 - level, 1))
+        self.code.call("llvm.prefetch.p0", ir.VoidType(), self.ir, *hints)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import math
 from collections.abc import Iterable, Sequence
@@ -10,6 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from llvmlite import ir
 
+from netlap_engine.backends.cpu.emit.builder import vector_of
 from netlap_engine.backends.cpu.emit.emitter import Emitter
 
 I8, I16, I32, I64 = map(ir.IntType, (8, 16, 32, 64))
@@ -26,6 +26,12 @@ def _filled(lanes: int, value: float) -> Any:
     return ir.Constant(ir.VectorType(F32, lanes), [value] * lanes)
 
 
+@functools.lru_cache(maxsize=1 << 14)
+def constant(kind: Any, value: Any) -> Any:
+    """Cached, with its text."""
+    return ir.Constant(kind, value)
+
+
 class Value:
     def __init__(self, code: Emitter, value: Any) -> None:
         self.code = code
@@ -36,8 +42,8 @@ class Value:
 
     def holding(self: SomeValue, value: Any) -> SomeValue:
         """Another of the same kind."""
-        other = copy.copy(self)
-        other.ir = value
+        other = object.__new__(type(self))
+        other.__dict__.update(self.__dict__, ir=value)
         return other
 
 
@@ -68,7 +74,7 @@ class Int(Value):
 
     @classmethod
     def of(cls, code: Emitter, value: Index) -> Int:
-        return value if isinstance(value, Int) else cls(code, code.word(value))
+        return value if isinstance(value, Int) else cls(code, constant(code.word, value))
 
     @classmethod
     def from_integer(cls, code: Emitter, value: Any, signed: bool = True) -> Int:
@@ -274,10 +280,10 @@ class Vec(Value):
 
     def on_bits(self, *steps: tuple[str, int], as_number: bool = False) -> Vec:
         """Integer operations on each lane's bits; the outcome is new bits or, `as_number`, an integer."""
-        builder, integers = self.code.builder, ir.VectorType(I32, self.code.lanes)
+        builder, integers = self.code.builder, vector_of(I32, self.code.lanes)
         bits = builder.bitcast(self.ir, integers)
         for operation, operand in steps:
-            bits = getattr(builder, operation)(bits, ir.Constant(integers, [operand] * self.code.lanes))
+            bits = getattr(builder, operation)(bits, constant(integers, (operand,) * self.code.lanes))
         return Vec(self.code, (builder.sitofp if as_number else builder.bitcast)(bits, self.ir.type))
 
 
@@ -286,7 +292,7 @@ class Bits(Value):
 
     @classmethod
     def of(cls, code: Emitter, scalar: Any, count: int, value: int) -> Bits:
-        return cls(code, ir.Constant(ir.VectorType(scalar, count), [value] * count if value else None))
+        return cls(code, constant(vector_of(scalar, count), (value,) * count if value else None))
 
     @classmethod
     def joined(cls, parts: Sequence[Bits]) -> Bits:
@@ -324,11 +330,11 @@ class Bits(Value):
 
     def viewed(self, scalar: Any) -> Bits:
         """The same bits as lanes of another type."""
-        vector = ir.VectorType(scalar, self.count * _bits_in(self.scalar) // _bits_in(scalar))
+        vector = vector_of(scalar, self.count * _bits_in(self.scalar) // _bits_in(scalar))
         return Bits(self.code, self.code.builder.bitcast(self.ir, vector))
 
     def converted(self, operation: str, scalar: Any) -> Bits:
-        vector = ir.VectorType(scalar, self.count)
+        vector = vector_of(scalar, self.count)
         return Bits(self.code, getattr(self.code.builder, operation)(self.ir, vector))
 
     def shuffle(self, lanes: Iterable[int]) -> Bits:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from llvmlite import ir
 
-from netlap_engine.backends.cpu.elements import BFLOAT16, FLOAT16, FLOAT32, INT8, INT32, Element
+from netlap_engine.backends.cpu.elements import BFLOAT16, FLOAT16, FLOAT32, INT8, INT16, INT32, Element
 from netlap_engine.backends.cpu.emit.code import Code
 from netlap_engine.backends.cpu.emit.conversions import decode
 from netlap_engine.backends.cpu.emit.pointers import Pointer
@@ -302,6 +302,26 @@ class Widening(Integer):
     def add_product(self, left: Bits, right: Bits, total: Bits) -> Bits:
         total += left.converted("sext", I32).apply("mul", right.converted("sext", I32))
         return total
+
+
+@dataclass(frozen=True)
+class ShortPairs(Pmaddwd):
+    """For Winograd, whose transformed codes have 16 bits."""
+
+    weights: Element = INT16
+    inputs = INT16
+
+
+@dataclass(frozen=True)
+class Shorts(Widening):
+    """Likewise, one at a time."""
+
+    weights: Element = INT16
+    inputs = INT16
+
+    @property
+    def name(self) -> str:
+        return "int8-shorts"
 
 
 def arithmetic_for(isa: InstructionSet, precision: str) -> Arithmetic:

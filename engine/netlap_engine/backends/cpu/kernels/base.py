@@ -97,6 +97,7 @@ class Image:
     row: int
     pixel: int
     channel: int = 1
+    ring: int = 0  # if only this many rows are held, each takes the place of the oldest
 
     def offset(self, y: Index, x: Index) -> Index:
-        return y * self.row + x * self.pixel
+        return (y % self.ring if self.ring else y) * self.row + x * self.pixel

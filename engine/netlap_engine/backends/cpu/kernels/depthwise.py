@@ -9,6 +9,7 @@ Weights are [vector of channels][step of ky][kx][turn][lane][ky of the step]: an
 several products into a step takes them from the pixels above one another.
 """
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -44,6 +45,7 @@ class Depthwise(Kernel):
     channels: int  # in a task; few enough that their weights stay in L1
     band: int  # output rows in a task
     finish: Finish
+    multiplier: int = 1  # filters for each channel; it divides the lanes
 
     @property
     def name(self) -> str:
@@ -101,19 +103,31 @@ class Depthwise(Kernel):
         with arithmetic.summing(code, pixels, width, lambda: biases(at, pixels, channel, width)) as totals:
             sums = [each for total in totals for each in (total, *[total.filled(0)] * (group - 1))]
             for step, rows in self._rows(code, at, top, sums):
-                lines = [row + (left * self.source.pixel + channel) for row in rows]
-                first = weights + step * (window.kernel[1] * group * vector)
-                for kx in range(window.kernel[1]):
-                    columns = [pixel * window.stride[1] + kx * window.dilation[1] for pixel in range(pixels)]
-                    inputs = [self._column(lines, column, column in reach, width) for column in columns]
-                    for turn in range(group):
-                        weight = arithmetic.right(first + (kx * group + turn) * vector)
-                        for index, value in zip(range(turn, len(sums), group), inputs, strict=True):
-                            if value is not None:
-                                sums[index] = arithmetic.add_product(value, weight, sums[index])
+                lines = [row + (left * self.source.pixel + channel // self.multiplier) for row in rows]
+                self._row(sums, lines, weights + step * (window.kernel[1] * group * vector), reach, width)
             totals[:] = [self._gathered(sums[pixel * group : (pixel + 1) * group]) for pixel in range(pixels)]
         values = arithmetic.values(totals, width, at, channel)
         self.finish.store(at, values, y * self.output.width + x, channel, width)
+
+    def _row(
+        self, sums: list[Bits], lines: list[Pointer], weights: Pointer, reach: range, width: int
+    ) -> None:
+        """One row of taps. If its weights fit the registers beside the sums, each input is loaded once."""
+        window, group, arithmetic = self.window, self.group, self.arithmetic
+        taps, vector = window.kernel[1], arithmetic.lanes * arithmetic.pack
+        products = [
+            (pixel * window.stride[1] + kx * window.dilation[1], kx * group + turn, pixel * group + turn)
+            for kx in range(taps)
+            for turn in range(group)
+            for pixel in range(len(sums) // group)
+        ]
+        if len(sums) + taps * group < arithmetic.isa.registers:
+            products.sort()
+        value_in = functools.cache(lambda column: self._column(lines, column, column in reach, width))
+        weight_of = functools.cache(lambda tap: arithmetic.right(weights + tap * vector))
+        for column, tap, index in products:
+            if (value := value_in(column)) is not None:
+                sums[index] = arithmetic.add_product(value, weight_of(tap), sums[index])
 
     def _rows(
         self, code: Code, at: dict[str, Pointer], top: Int, sums: list[Bits]
@@ -122,15 +136,20 @@ class Depthwise(Kernel):
         source, taps, dilation = self.source, self.window.kernel[0], self.window.dilation[0]
         if not self.arithmetic.totals.is_integer:
             with code.loop(*valid_taps(top, source.height, taps, dilation), 1, sums) as ky:
-                yield ky, [at["source"] + (top + ky * dilation) * source.row]
+                yield ky, [at["source"] + source.offset(top + ky * dilation, 0)]
             return
         for ky, count in code.chunks(taps, self.arithmetic.pack, carry=sums):
             ys = [top + (ky + row) * dilation for row in range(count)]
-            rows = [(at["source"] + y * source.row).if_else(y.within(source.height), at["zeros"]) for y in ys]
+            rows = [
+                (at["source"] + source.offset(y, 0)).if_else(y.within(source.height), at["zeros"]) for y in ys
+            ]
             yield ky // self.arithmetic.pack, rows
 
     def _column(self, lines: list[Pointer], column: int, exists: bool, width: int) -> Bits | None:
         arithmetic = self.arithmetic
+        if exists and self.multiplier > 1:
+            values = (lines[0] + column * self.source.pixel).load(width // self.multiplier)
+            return values.shuffle([lane // self.multiplier for lane in range(arithmetic.lanes)]).to_bits()
         if exists:
             return arithmetic.across([line + column * self.source.pixel for line in lines], width)
         if not (arithmetic.totals.is_integer and lines[0].element.zero):

@@ -61,14 +61,20 @@ class Finish:
                         (corner + (row * pitch + offset)).prefetch(level=level)
 
     def results(
-        self, at: dict[str, Pointer], values: Sequence[Vec], pixel: Index, channel: Index, width: int
+        self,
+        at: dict[str, Pointer],
+        values: Sequence[Vec],
+        pixel: Index,
+        channel: Index,
+        width: int,
+        step: int = 1,
     ) -> Iterable[Vec]:
-        """`values` are the vectors of consecutive pixels, `width` channels each."""
+        """`values` are the vectors of pixels that are `step` apart, `width` channels each."""
         code = values[0].code
         results = activate(self.activation, values)
         if self.residual_pitch is not None:
             residual = at["residual"] + (pixel * self.residual_pitch + channel)
-            places = code.places(len(values) // len(code.vectors(width)), width, self.residual_pitch)
+            places = code.places(len(values) // len(code.vectors(width)), width, step * self.residual_pitch)
             results = (
                 value + (residual + offset).load(used)
                 for value, (offset, used) in zip(results, places, strict=True)
@@ -76,13 +82,19 @@ class Finish:
         return results if self.final is None else activate(self.final, list(results))
 
     def store(
-        self, at: dict[str, Pointer], values: Sequence[Vec], pixel: Index, channel: Index, width: int
+        self,
+        at: dict[str, Pointer],
+        values: Sequence[Vec],
+        pixel: Index,
+        channel: Index,
+        width: int,
+        step: int = 1,
     ) -> None:
         code = values[0].code
         rows = len(values) // len(code.vectors(width))
-        results = self.results(at, values, pixel, channel, width)
+        results = self.results(at, values, pixel, channel, width, step)
         if self.twin_pitch is not None:
             results = list(results)
             twin = at["twin"] + (pixel * self.twin_pitch + channel)
-            twin.store_each(results, code.places(rows, width, self.twin_pitch))
-        self.output_at(at, pixel, channel).store_each(results, code.places(rows, width, self.pitch))
+            twin.store_each(results, code.places(rows, width, step * self.twin_pitch))
+        self.output_at(at, pixel, channel).store_each(results, code.places(rows, width, step * self.pitch))

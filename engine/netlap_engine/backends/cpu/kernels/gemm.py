@@ -205,7 +205,10 @@ class Gemm(Kernel):
         return b + (column // self.blocking.tile.columns * self.b_panel + k * self.b_pitch)
 
     def _next_panel(self, b: Pointer, column: Int, k: Int, left: Int, right: Int) -> Pointer:
-        """The one to the right; after the last, the first at the next depth; after that, the next task's."""
+        """The one to the right; after the last, the first at the next depth; after that, the next task's.
+
+        Dense layers run at the speed of memory; no other way of prefetching was faster.
+        """
         beside = column + self.blocking.tile.columns
         if self._in_one_pass:
             return self._panel(b, beside, 0)

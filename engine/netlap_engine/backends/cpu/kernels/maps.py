@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from netlap_engine import ops
 from netlap_engine.backends.cpu.emit import lanes
 from netlap_engine.backends.cpu.emit.code import Code
-from netlap_engine.backends.cpu.emit.functions import CHEAP, activation_of
+from netlap_engine.backends.cpu.emit.functions import CHEAP, activation_of, transposed
 from netlap_engine.backends.cpu.emit.lanes import Lanes
 from netlap_engine.backends.cpu.emit.pointers import Pointer
 from netlap_engine.backends.cpu.emit.values import Bits, Int, Vec
@@ -116,3 +116,24 @@ class Interleave(Strided):
             origins = (source + index + way * self.ways.strides[1] for way in range(ways))
             parts = [origin.load_bits(width).resized(count) for origin in origins]
             (output + index * ways).store_bits(Bits.interleaved(parts), width * ways)
+
+
+@dataclass(frozen=True)
+class Transposing(Strided):
+    """A copy whose source is adjacent along `line`, and its output `across`. Squares turn in registers."""
+
+    ARGUMENTS = ("output", "source")
+
+    across: Axis
+
+    @property
+    def name(self) -> str:
+        return "copy"
+
+    def visit(self, code: Code, at: dict[str, Pointer], lines: list[Pointer], start: Int) -> None:
+        for row, height in code.chunks(self.across.size, code.lanes):
+            for column, width in code.chunks(self.line.size, code.lanes, start, start + self.piece):
+                output, source = self.line.moved(self.across.moved(lines, row), column)
+                rows = [(source + index * self.across.strides[1]).load(width) for index in range(height)]
+                columns = transposed(rows + rows[:1] * (code.lanes - height))[:width]
+                output.store_each(columns, [(index * self.line.strides[0], height) for index in range(width)])

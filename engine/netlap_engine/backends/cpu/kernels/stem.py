@@ -1,7 +1,7 @@
 """Direct convolution of an image with few channels, such as a network's planar input.
 
-A task copies a band of input rows into scratch with their padding, one plane for each channel. Every tap
-of every pixel is then at a known distance, which a table gives: no gather, and no test for the border.
+A task copies a band of input rows into scratch with their padding. Every tap of every pixel is then at a
+known distance, which a table gives: no gather, and no test for the border.
 An arithmetic that packs several products into a step takes them from pixels side by side.
 """
 
@@ -56,33 +56,34 @@ class Stem(Kernel):
         return ceil_div(self.output.height * self._shrink, self.band)
 
     @property
-    def _plane(self) -> tuple[int, int]:
+    def _band(self) -> Image:
+        """The copy in scratch. A row has one channel after another, unless it can stay as it is."""
+        source, pack = self.source, self.arithmetic.pack
         rows = (self.band - 1) * self.window.stride[0] + self.window.span[0]
-        padded = self.window.pads[1] + self.source.width + self.window.pads[3]
-        return rows, padded + self.arithmetic.pack - 1
+        width = self.window.pads[1] + source.width + self.window.pads[3] + pack - 1
+        by_pixel = pack == 1 and (source.pixel, source.channel) == (source.channels, 1)
+        pixel, channel = (source.channels, 1) if by_pixel else (1, width)
+        return Image(source.channels, rows, width, source.channels * width, pixel, channel)
 
     @property
     def scratch(self) -> int:
-        return self.arithmetic.inputs.words(self.source.channels * self._plane[0] * self._plane[1])
+        return self.arithmetic.inputs.words(self._band.height * self._band.row)
 
     def offsets(self) -> NDArray[np.int32]:
         """For each step, in the order (ky, kx, channel), its distance in scratch from the window's corner."""
-        (rows, pitch), (dy, dx), pack = self._plane, self.window.dilation, self.arithmetic.pack
-        y, x, channel = np.indices(
-            (self.window.kernel[0], steps_across(self.window, pack), self.source.channels)
-        )
-        return np.asarray(
-            (channel * rows + y * dy) * pitch + x * (pack if pack > 1 else dx), np.int32
-        ).ravel()
+        band, (dy, dx), pack = self._band, self.window.dilation, self.arithmetic.pack
+        y, x, channel = np.indices((self.window.kernel[0], steps_across(self.window, pack), band.channels))
+        distances = y * dy * band.row + x * (pack if pack > 1 else dx) * band.pixel + channel * band.channel
+        return np.asarray(distances, np.int32).ravel()
 
     def emit(self, code: Code, at: dict[str, Pointer], task: Int) -> None:
         top, (step_y, step_x) = task * self.band, self.window.stride
-        planes = at["scratch"].to(self.arithmetic.operand(at["source"].element))
-        self._copy_band(code, at["source"], planes, top)
+        copy = at["scratch"].to(self.arithmetic.operand(at["source"].element))
+        self._copy_band(code, at["source"], copy, top)
         with code.loop(top, (top + self.band).at_most(self.output.height * self._shrink)) as y:
             for column, width in code.chunks(self.output.channels, self.tile.columns):
                 for x, pixels in code.chunks(self.output.width * self._shrink, self.tile.rows):
-                    corner = planes + ((y - top) * (step_y * self._plane[1]) + x * step_x)
+                    corner = copy + self._band.offset((y - top) * step_y, x * step_x)
                     values = self._tile(code, at, corner, pixels, column, width)
                     pixel = y // self._shrink * self.output.width + x // self._shrink
                     if self.pooled:
@@ -90,29 +91,31 @@ class Stem(Kernel):
                     else:
                         self.finish.store(at, values, pixel, column, width)
 
-    def _copy_band(self, code: Code, image: Pointer, planes: Pointer, top: Int) -> None:
-        source, (rows, pitch), (above, left, _, _) = self.source, self._plane, self.window.pads
-        with code.loop(0, source.channels) as channel, code.loop(0, rows) as row:
+    def _copy_band(self, code: Code, image: Pointer, copy: Pointer, top: Int) -> None:
+        source, band, (above, left, _, _) = self.source, self._band, self.window.pads
+        before, run, length = (pixels * band.pixel for pixels in (left, source.width, band.width))
+        with code.loop(0, band.height) as row, code.loop(0, band.channels // band.pixel) as channel:
             y = top * self.window.stride[0] - above + row
-            line = planes + (channel * rows + row) * pitch
+            line = copy + (row * band.row + channel * band.channel)
             with code.when(y.within(source.height)):
-                line.copy_from(None, left)
-                origin = image + (channel * source.channel + y * source.row)
-                (line + left).copy_from(origin, source.width, source.pixel)
-                (line + (left + source.width)).copy_from(None, pitch - left - source.width)
+                line.copy_from(None, before)
+                origin = image + (channel * source.channel + source.offset(y, 0))
+                (line + before).copy_from(origin, run, source.pixel // band.pixel)
+                (line + (before + run)).copy_from(None, length - before - run)
             with code.when(~y.within(source.height)):
-                line.copy_from(None, pitch)
+                line.copy_from(None, length)
 
     def _tile(
         self, code: Code, at: dict[str, Pointer], corner: Pointer, pixels: int, column: Int, width: int
     ) -> list[Vec]:
         arithmetic, depth = self.arithmetic, len(self.offsets())
+        spacing = self.window.stride[1] * self._band.pixel
         panel, row = at["weights"] + column * (depth * arithmetic.pack), self.tile.columns * arithmetic.pack
         with arithmetic.summing(code, pixels, width, lambda: biases(at, pixels, column, width)) as sums:
             for first, count in code.chunks(depth, 3, carry=sums):
                 for step in range(count):
                     tap = corner + (at["offsets"] + first + step).load_int32()
-                    lefts = (broadcast(arithmetic, tap + x * self.window.stride[1]) for x in range(pixels))
+                    lefts = (broadcast(arithmetic, tap + x * spacing) for x in range(pixels))
                     accumulate(arithmetic, sums, pixels, lefts, panel + (first + step) * row)
         return arithmetic.values(sums, width, at, column)
 

@@ -96,15 +96,16 @@ def multiply(
     b_pitch: int,
     depth: Index,
     ragged: bool,
-    prefetches: Iterable[Prefetch],
+    prefetches: Iterable[Prefetch] = (),
+    a_step: int = 1,
 ) -> None:
     """Add `depth` steps to `sums`. Unless it is `ragged`, the depth is a multiple of UNROLL."""
-    whole, pack = depth - depth % UNROLL if ragged else depth, arithmetic.pack
+    whole, pack = depth - depth % UNROLL if ragged else depth, arithmetic.pack * a_step
     with code.loop(0, whole, UNROLL, sums) as k:
         for prefetch in prefetches:
             prefetch.emit(k)
         left, right = a + k * pack, b + k * b_pitch
-        by_lane = range(rows if code.isa.multiplies_by_lane else 0)
+        by_lane = range(rows if code.isa.multiplies_by_lane and a_step == 1 else 0)
         quads = [_steps(arithmetic, left + row * a_pitch, UNROLL) for row in by_lane]
         for step in range(UNROLL):
             if quads:

@@ -1,20 +1,23 @@
 """Winograd convolution: fewer multiplications, for more weights and two transforms.
 
-The output is cut into square patches. Each patch's input is transformed to size x size positions; each
+The output is cut into patches. Each patch's input is transformed to as many positions as it has pixels; each
 position is an independent matrix product over channels; and the products are transformed back. F(4x4, 3x3)
 multiplies a quarter as often as direct convolution and has four times the weights, so it stops paying on
-small maps, where reading the weights takes longer than using them.
+small maps, where reading the weights takes longer than using them. A filter that is one row or
+one column has patches of that form, and is transformed along them alone.
 
 A task takes a block of patches and a range of filters, so that the products never leave its cache. The
 transformed input is either made by the same task or, when few blocks must feed many threads, shared.
 """
 
+import math
 from dataclasses import dataclass
 
 from netlap_engine.backends.cpu.elements import FLOAT32, Element
 from netlap_engine.backends.cpu.emit.code import Code
+from netlap_engine.backends.cpu.emit.conversions import type_of
 from netlap_engine.backends.cpu.emit.pointers import Pointer
-from netlap_engine.backends.cpu.emit.values import F32, Bits, Int, Vec
+from netlap_engine.backends.cpu.emit.values import Bits, Int, Vec
 from netlap_engine.backends.cpu.kernels import cook_toom
 from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
 from netlap_engine.backends.cpu.kernels.base import LINE, Image, Kernel, pitch_for
@@ -50,11 +53,11 @@ class Patches:
 
     @property
     def across(self) -> int:
-        return ceil_div(self.output_size[1], self.side)
+        return self.scheme.patches(*self.output_size)[1]
 
     @property
     def count(self) -> int:
-        return ceil_div(self.output_size[0], self.side) * self.across
+        return math.prod(self.scheme.patches(*self.output_size))
 
     @property
     def blocks(self) -> int:
@@ -70,22 +73,42 @@ class Patches:
 
     @property
     def block_pitch(self) -> int:
-        return self.size**2 * self.position_pitch
+        return self.scheme.positions * self.position_pitch
 
     def corner(self, patch: Int) -> tuple[Int, Int]:
-        return patch // self.across * self.side, patch % self.across * self.side
+        down, across = self.scheme.pair(self.side)
+        return patch // self.across * down, patch % self.across * across
 
     def transform(self, code: Code, at: dict[str, Pointer], patch: Int, target: Pointer) -> None:
-        """Transform one patch: down its columns into a small buffer, then along that buffer's rows."""
+        strides = self.scheme.pair(self.scheme.stride)
+        top, left = (self.corner(patch)[axis] * strides[axis] - self.pads[axis] for axis in (0, 1))
+        (self._square if self.scheme.is_square else self._line)(code, at, top, left, target)
+
+    def _line(self, code: Code, at: dict[str, Pointer], top: Int, left: Int, target: Pointer) -> None:
+        source, (dy, dx) = self.source, self.scheme.pair(1, 0)
+        pixels = [
+            (at["source"] + source.offset(y, x)).if_else(
+                y.within(source.height) & x.within(source.width), at["zeros"]
+            )
+            for y, x in ((top + i * dy, left + i * dx) for i in range(self.size))
+        ]
+        for channel, width in code.chunks(source.channels, code.lanes):
+            self._along([(pixel + channel).load(width) for pixel in pixels], target + channel, width)
+
+    def _along(self, values: list[Vec], target: Pointer, width: int) -> None:
+        for i, value in enumerate(cook_toom.apply(self.scheme.transforms.input, values)):
+            (target + i * self.position_pitch).store(value, width)
+
+    def _square(self, code: Code, at: dict[str, Pointer], top: Int, left: Int, target: Pointer) -> None:
+        """Down its columns into a small buffer, then along that buffer's rows."""
         source, size, lanes = self.source, self.size, code.lanes
         matrix = self.scheme.transforms.input
-        top, left = (corner * self.scheme.stride for corner in self.corner(patch))
-        ys = [top + (row - self.pads[0]) for row in range(size)]
+        ys = [top + row for row in range(size)]
         rows = [(at["source"] + y * source.row).if_else(y.within(source.height), at["zeros"]) for y in ys]
         half_done = Pointer.on_stack(code, size * size * LINE)
         for channel, width in code.chunks(source.channels, LINE):
             with code.loop(0, size) as column:
-                x = left + column - self.pads[1]
+                x = left + column
                 into = half_done + column * LINE
                 with code.when(x.within(source.width)):
                     pixels = [row + (x * source.pixel + channel) for row in rows]
@@ -103,11 +126,8 @@ class Patches:
                 origin = half_done + line * (size * LINE)
                 into = target + (line * (size * self.position_pitch) + channel)
                 for offset, used in code.vectors(width):
-                    values = cook_toom.apply(
-                        matrix, [(origin + (i * LINE + offset)).load() for i in range(size)]
-                    )
-                    for i, value in enumerate(values):
-                        (into + (i * self.position_pitch + offset)).store(value, used)
+                    values = [(origin + (i * LINE + offset)).load() for i in range(size)]
+                    self._along(values, into + offset, used)
 
 
 @dataclass(frozen=True)
@@ -175,7 +195,7 @@ class Winograd(Kernel):
     @property
     def scratch(self) -> int:
         transformed = 0 if self.shared else self.patches.element.words(self.patches.block_pitch)
-        return self.patches.size**2 * self._product_pitch + transformed
+        return self.patches.scheme.positions * self._product_pitch + transformed
 
     def emit(self, code: Code, at: dict[str, Pointer], task: Int) -> None:
         patches = self.patches
@@ -187,7 +207,7 @@ class Winograd(Kernel):
             transformed = at["transformed"] + block * patches.block_pitch
             self._chunk(code, at, transformed, first, stop, task // patches.blocks * self.chunk)
             return
-        transformed = (at["scratch"] + patches.size**2 * self._product_pitch).to(patches.element)
+        transformed = (at["scratch"] + patches.scheme.positions * self._product_pitch).to(patches.element)
         with code.loop(first, stop) as patch:
             patches.transform(code, at, patch, transformed + (patch - first) * patches.pitch)
         with code.loop(0, self.output.channels, self.chunk) as left:
@@ -197,10 +217,11 @@ class Winograd(Kernel):
         self, code: Code, at: dict[str, Pointer], transformed: Pointer, first: Int, stop: Int, left: Int
     ) -> None:
         self._multiply(code, at, transformed, first, stop, left)
+        back = self._square_back if self.patches.scheme.is_square else self._line_back
         with code.loop(first, stop) as patch:
             for channel, width in code.chunks(self.output.channels, code.lanes, left, left + self.chunk):
                 products = at["scratch"] + ((patch - first) * self.chunk + channel - left)
-                self._transform_back(code, at, products, patch, channel, width)
+                back(code, at, products, patch, channel, width)
 
     def _multiply(
         self, code: Code, at: dict[str, Pointer], transformed: Pointer, first: Int, stop: Int, left: Int
@@ -210,9 +231,9 @@ class Winograd(Kernel):
         position_weights = round_up(filters, tile.columns) * depth
         right = (left + self.chunk).at_most(filters)
         tiles = ceil_div(min(patches.block, patches.count), tile.rows)
-        with code.loop(0, patches.size**2) as position:
+        with code.loop(0, patches.scheme.positions) as position:
             weights = at["weights"] + position * position_weights
-            is_last = position.equals(patches.size**2 - 1)
+            is_last = position.equals(patches.scheme.positions - 1)
             next_position = weights + (position_weights + left * depth)
             afterwards = (at["weights"] + right * depth).if_else(is_last, next_position)
             for column, width in code.chunks(filters, tile.columns, left, right):
@@ -247,7 +268,7 @@ class Winograd(Kernel):
         (height, width), arithmetic = size, self.arithmetic
         places = code.places(height, round_up(width, code.lanes), self.chunk)
         steps = self.patches.source.channels // self.groups // arithmetic.pack
-        zeros = [Bits.of(code, F32, code.lanes, 0)] * len(places)
+        zeros = [Bits.of(code, type_of(arithmetic.totals), code.lanes, 0)] * len(places)
         with arithmetic.summing(code, height, width, lambda: zeros) as sums:
             multiply(
                 code,
@@ -264,37 +285,69 @@ class Winograd(Kernel):
             )
         products.store_each(map(Bits.to_vec, sums), places)
 
-    def _transform_back(
+    def _line_back(
+        self, code: Code, at: dict[str, Pointer], products: Pointer, patch: Int, channel: Int, width: int
+    ) -> None:
+        (axis,), sums = self.patches.scheme.axes, self._back(products, self._product_pitch)
+        self._store(at, self._values(at, sums, channel), self.patches.corner(patch), axis, channel, width)
+
+    def _back(self, first: Pointer, pitch: int) -> list[Vec]:
+        """The output's transform of a line of products."""
+        scheme = self.patches.scheme
+        values = [(first + i * pitch).load() for i in range(scheme.size)]
+        if scheme.whole:
+            values = [cook_toom.Wrapping(value.code, value.ir) for value in values]
+        return cook_toom.apply(scheme.transforms.output, values)
+
+    def _values(self, at: dict[str, Pointer], sums: list[Vec], channel: Int) -> list[Vec]:
+        """What one vector of filters' sums stand for."""
+        if not self.patches.scheme.whole:
+            bias = (at["bias"] + channel).load()
+            return [each + bias for each in sums]
+        totals = [
+            cook_toom.Wrapping(each.code, each.ir).quotient(self.patches.scheme.divisor) for each in sums
+        ]
+        return self.arithmetic.values(totals, channel.code.lanes, at, channel)
+
+    def _square_back(
         self, code: Code, at: dict[str, Pointer], products: Pointer, patch: Int, channel: Int, width: int
     ) -> None:
         """One vector of filters of one patch: down the columns, then along each row that is in the output."""
         patches, output, lanes = self.patches, self.output, code.lanes
         size, side, shrink = patches.size, patches.side, 2 if self.pooled else 1
-        matrix = patches.scheme.transforms.output
         half_done = Pointer.on_stack(code, side * size * lanes)
         with code.loop(0, size) as column:
             origin = products + column * self._product_pitch
-            values = [(origin + row * size * self._product_pitch).load() for row in range(size)]
-            for row, value in enumerate(cook_toom.apply(matrix, values)):
+            for row, value in enumerate(self._back(origin, size * self._product_pitch)):
                 (half_done + column * lanes + row * size * lanes).store(value)
 
         def row_of_patch(row: Int) -> list[Vec]:
-            origin = half_done + row * (size * lanes)
-            return cook_toom.apply(matrix, [(origin + column * lanes).load() for column in range(size)])
+            return self._values(at, self._back(half_done + row * (size * lanes), lanes), channel)
 
         top, left = (corner // shrink for corner in patches.corner(patch))
-        bias = (at["bias"] + channel).load()
-        always_inside = output.width % (side // shrink) or side
         with code.loop(0, (output.height - top).at_most(side // shrink)) as line:
             values = row_of_patch(line * shrink)
             if self.pooled:
                 values = [a.max(b) for a, b in zip(values, row_of_patch(line * 2 + 1), strict=True)]
                 values = [a.max(b) for a, b in zip(values[::2], values[1::2], strict=True)]
-            values = [value + bias for value in values]
-            pixel = (top + line) * output.width + left
-            if patches.fetches:  # for the next patch
-                self.finish.prefetch(at, pixel + side // shrink, channel, side // shrink, 1, level=2)
-            self.finish.store(at, values[:always_inside], pixel, channel, width)
-            if rest := values[always_inside:]:
-                with code.when(left + always_inside < output.width):
-                    self.finish.store(at, rest, pixel + always_inside, channel, width)
+            self._store(at, values, (top + line, left), 1, channel, width)
+
+    def _store(
+        self,
+        at: dict[str, Pointer],
+        values: list[Vec],
+        first: tuple[Int, Int],
+        axis: int,
+        channel: Int,
+        width: int,
+    ) -> None:
+        """A run of pixels along an axis, as far as it lies in the output."""
+        output = self.output
+        extent, step = ((output.height, output.width), (output.width, 1))[axis]
+        pixel, always_inside = first[0] * output.width + first[1], extent % len(values) or len(values)
+        if self.patches.fetches and axis:  # for the next patch
+            self.finish.prefetch(at, pixel + len(values), channel, len(values), 1, level=2)
+        self.finish.store(at, values[:always_inside], pixel, channel, width, step)
+        if rest := values[always_inside:]:
+            with at["output"].code.when(first[axis] + always_inside < extent):
+                self.finish.store(at, rest, pixel + always_inside * step, channel, width, step)

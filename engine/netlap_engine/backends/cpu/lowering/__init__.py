@@ -1,6 +1,7 @@
 """From a graph to kernel launches."""
 
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 from netlap_engine import ops, passes
 from netlap_engine.backends.base import Step
@@ -11,13 +12,16 @@ from netlap_engine.backends.cpu.layout import Layout, external
 from netlap_engine.backends.cpu.lowering import elementwise
 from netlap_engine.backends.cpu.lowering.plan import CpuPlan, Launch
 from netlap_engine.backends.cpu.lowering.registry import LOWERINGS, Lowering
+from netlap_engine.backends.cpu.lowering.rows import join_rows
 from netlap_engine.backends.cpu.machine import Machine
 from netlap_engine.backends.cpu.rescaled import fuse_rescaling
 from netlap_engine.backends.cpu.views import External, View
 from netlap_engine.errors import UnsupportedError
 from netlap_engine.graph import Graph, Node
+from netlap_engine.passes.attention import fuse_attention
 from netlap_engine.passes.grids import storage_grids, without_idle_quantizers
 from netlap_engine.passes.pooling import fuse_pooling
+from netlap_engine.passes.siblings import join_siblings
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ def obstacle(graph: Graph, node: Node) -> str | None:
 
 
 def lower(graph: Graph, machine: Machine) -> Lowered:
-    graph = fuse_rescaling(passes.optimise(graph))
+    graph = fuse_rescaling(join_siblings(passes.optimise(graph, fuse_attention)))
     grids = storage_grids(graph)
     graph = fuse_pooling(without_idle_quantizers(graph, grids), grouped=True)
     guards = find_guards(graph)
@@ -68,7 +72,9 @@ def lower(graph: Graph, machine: Machine) -> Lowered:
             steps.append(
                 Step(f"{name} (out)", "Output", sources.get(name, ()), new_kernels(), view.shape, 0, moved)
             )
-    return Lowered(tuple(plan.launches), tuple(steps), tuple(ends[1:]))
+    work = join_rows([(step, plan.launches[ends[i] : ends[i + 1]]) for i, step in enumerate(steps)], machine)
+    launches = tuple(launch for _, own in work for launch in own)
+    return Lowered(launches, tuple(step for step, _ in work), tuple(accumulate(len(own) for _, own in work)))
 
 
 def _lowering(graph: Graph, node: Node) -> Lowering:

@@ -1,29 +1,28 @@
 """Convolutions: which kernel runs each, on weights packed how."""
 
 import math
-from dataclasses import replace
 
 from netlap_engine import ops
 from netlap_engine.backends.cpu import packing
-from netlap_engine.backends.cpu.elements import FLOAT16, FLOAT32
+from netlap_engine.backends.cpu.elements import FLOAT16
 from netlap_engine.backends.cpu.kernels import stem
 from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic, BFloatDot, Half
 from netlap_engine.backends.cpu.kernels.base import Image
 from netlap_engine.backends.cpu.kernels.depthwise import Depthwise
 from netlap_engine.backends.cpu.kernels.finish import Finish
-from netlap_engine.backends.cpu.kernels.winograd import Patches, Winograd, WinogradInput
-from netlap_engine.backends.cpu.lowering import costs, reductions
+from netlap_engine.backends.cpu.lowering import costs, reductions, winograd
 from netlap_engine.backends.cpu.lowering.elementwise import as_pixels
 from netlap_engine.backends.cpu.lowering.jobs import ProductJob, job_for
 from netlap_engine.backends.cpu.lowering.plan import CpuPlan
 from netlap_engine.backends.cpu.lowering.products import windowed_product
 from netlap_engine.backends.cpu.lowering.registry import lowers
-from netlap_engine.backends.cpu.views import Buffer, View, channels_last
+from netlap_engine.backends.cpu.views import View, channels_last
 from netlap_engine.graph import Node
 from netlap_engine.passes.pooling import HALVING, PooledConv
 from netlap_engine.rounding import ceil_div, round_up
 
 WIDEST_DEPTHWISE = 31  # its taps along a row are unrolled
+LONG_RUN = 48  # adjacent values under a window, as in a Fourier transform; gathering them is a plain copy
 DEEP_STEM = 64  # values under a window; from here on, bf16 gains more from AMX than gathering costs
 
 
@@ -47,19 +46,22 @@ def convolution(plan: CpuPlan, node: Node, op: ops.Conv, output: View) -> None:
     source = as_pixels(plan, source, element=job.arithmetic.inputs if is_picture else None)
     shrink = 2 if pooled else 1
     size = output.shape[-2] * shrink, output.shape[-1] * shrink  # without an odd edge that pooling drops
-    if choice := _winograd_choice(job, op, source.image, size):
-        _winograd(plan, op, source, job, choice, size)
-        return
-    unpooled = output
-    if pooled:  # the remaining kernels leave the pooling to its own
-        order = channels_last(len(output.shape))
-        unpooled = View.fresh((*output.shape[:-2], *size), order, element=output.element)
+    choice = (
+        None if _has_narrow_groups(job, op, source.image) else winograd.choose(job, op, source.image, size)
+    )
+    pools_apart = pooled and not (choice and choice.scheme.is_square)
+    unpooled = View.fresh(
+        (*output.shape[:-2], *size), channels_last(len(output.shape)), element=output.element
+    )
+    if pools_apart:
         job = job_into(unpooled)
-    if _has_narrow_groups(job, op, source.image):
+    if choice:
+        winograd.launch(plan, op, source, job, choice, size)
+    elif _has_narrow_groups(job, op, source.image):
         _depthwise(plan, op, source, job)
     else:
         windowed_product(plan, op.window, op.groups, source, job, size)
-    if pooled:
+    if pools_apart:
         reductions.pool_view(plan, HALVING, unpooled, output)
 
 
@@ -70,7 +72,8 @@ def _bf16_on_amx(job: ProductJob) -> bool:
 
 def _is_stem(job: ProductJob, op: ops.Conv, image: Image) -> bool:
     suits_amx = _bf16_on_amx(job) and image.channels * op.window.taps >= DEEP_STEM
-    return op.groups == 1 and image.channels <= stem.MOST_CHANNELS and not suits_amx
+    has_long_rows = op.window.kernel[1] * image.channels >= LONG_RUN and image.pixel == image.channels
+    return op.groups == 1 and image.channels <= stem.MOST_CHANNELS and not (suits_amx or has_long_rows)
 
 
 def _stem(plan: CpuPlan, op: ops.Conv, source: View, job: ProductJob) -> None:
@@ -87,20 +90,27 @@ def _stem(plan: CpuPlan, op: ops.Conv, source: View, job: ProductJob) -> None:
 
 def _has_narrow_groups(job: ProductJob, op: ops.Conv, image: Image) -> bool:
     isa, group = job.machine.isa, image.channels // op.groups
-    fits = isa.lanes % group == 0 and group <= isa.registers // 2
-    return op.groups > 1 and op.filters == image.channels and fits and op.window.kernel[1] <= WIDEST_DEPTHWISE
+    if op.filters == image.channels:
+        fits = isa.lanes % group == 0 and group <= isa.registers // 2
+    else:  # several filters for each channel
+        fits = (
+            group == 1 and isa.lanes % (op.filters // op.groups) == 0 and not job.arithmetic.totals.is_integer
+        )
+    return op.groups > 1 and fits and op.window.kernel[1] <= WIDEST_DEPTHWISE
 
 
 def _depthwise(plan: CpuPlan, op: ops.Conv, source: View, job: ProductJob) -> None:
     isa, output, group = plan.machine.isa, job.output.image, source.image.channels // op.groups
-    arithmetic, zeros = job.arithmetic, None
+    arithmetic, zeros, multiplier = job.arithmetic, None, op.filters // source.image.channels
     if arithmetic.totals.is_integer:
         zeros = packing.zeros(source.image.width * source.image.pixel + output.channels, source.element)
-    elif isinstance(arithmetic, Half) and group == 1:
+    elif isinstance(arithmetic, Half) and group == multiplier == 1:
         source = as_pixels(plan, source, element=FLOAT16)
     else:  # there is little to gain: the weights are few, and bf16 would have to be shuffled into pairs
         arithmetic = Arithmetic(isa)
     most = min(8, (isa.registers - 1) // (group + 1))  # each pixel has its sums and its input in registers
+    if group == 1 and op.window.kernel[1] > 3 and isa.registers >= 32:
+        most = 14
     pixels = math.ceil(output.width / math.ceil(output.width / most))
     if job.output.element.grid and output.width > most >= 4:  # codes are made four vectors at a time
         pixels = most // 4 * 4
@@ -110,65 +120,9 @@ def _depthwise(plan: CpuPlan, op: ops.Conv, source: View, job: ProductJob) -> No
     parts = ceil_div(output.channels, min(in_l1 + 1, per_task))
     channels = round_up(ceil_div(output.channels, parts), job.output.element.per_line)
     band = min(max(1, per_task // channels), 16)
-    kernel = Depthwise(arithmetic, source.image, op.window, output, group, pixels, channels, band, job.finish)
+    kernel = Depthwise(
+        arithmetic, source.image, op.window, output, group, pixels, channels, band, job.finish, multiplier
+    )
     plan.launch(
         kernel, source=source, zeros=zeros, weights=packing.rotations(job.weight, arithmetic), **job.ends
     )
-
-
-def _for_winograd(job: ProductJob) -> ProductJob:
-    """Transformed weights need more digits than bf16 has, so where they are only stored, it is in fp16."""
-    only_stored = job.arithmetic.inputs == FLOAT32 != job.arithmetic.weights
-    return job.computing_in(replace(job.arithmetic, weights=FLOAT16)) if only_stored else job
-
-
-def _winograd_choice(
-    job: ProductJob, op: ops.Conv, image: Image, size: tuple[int, int]
-) -> costs.WinogradChoice | None:
-    window, machine, arithmetic = op.window, job.machine, job.arithmetic
-    taps, stride, channels = window.kernel[0], window.stride[0], image.channels // op.groups
-    weight_bytes = arithmetic.weights.size * job.weight.size
-    if (
-        arithmetic.totals.is_integer
-        or _bf16_on_amx(job)
-        or channels % arithmetic.pack
-        or (machine.winograd_limit is not None and weight_bytes > machine.winograd_limit)
-        or window != ops.Window((taps, taps), (stride, stride), window.pads)
-        or _has_narrow_groups(job, op, image)
-    ):
-        return None
-    problem = costs.WinogradProblem(
-        *size, image.channels, op.filters, op.groups, taps, stride, isinstance(op, PooledConv)
-    )
-    cycles, choice = costs.plan_winograd(machine, problem) or (math.inf, None)
-    depth = window.taps * channels // arithmetic.pack
-    direct, _ = costs.plan_gemm(machine, math.prod(size), op.filters // op.groups, depth, op.groups, True)
-    return choice if cycles < direct else None
-
-
-def _winograd(
-    plan: CpuPlan,
-    op: ops.Conv,
-    source: View,
-    job: ProductJob,
-    choice: costs.WinogradChoice,
-    size: tuple[int, int],
-) -> None:
-    image, arithmetic, l2 = source.image, _for_winograd(job).arithmetic, plan.machine.caches.l2
-    element = arithmetic.inputs
-    fetches = element.size * max(source.size, job.output.size) > l2
-    patches = Patches(image, choice.scheme, op.window.pads[:2], size, choice.block, fetches, element)
-    zeros = packing.zeros(image.width * image.pixel + image.channels, source.element)
-    inputs: dict[str, View | None] = {"source": source, "zeros": zeros, "transformed": None}
-    if choice.shared:
-        buffer = Buffer(element.words(patches.blocks * patches.block_pitch))
-        inputs["transformed"] = View(buffer, (), (), 0, element)
-        per_task = plan.machine.per_task(patches.count, patches.size**2 * image.channels)
-        plan.launch(WinogradInput(patches, per_task), **inputs)
-        inputs["source"] = None
-    spills = op.groups == 1 and (choice.shared or element.size * patches.block_pitch > l2 // 2)
-    blocking = choice.tile, choice.chunk, choice.shared, spills
-    pooled = isinstance(op, PooledConv)
-    kernel = Winograd(arithmetic, patches, job.output.image, op.groups, *blocking, job.finish, pooled)
-    weights = packing.winograd_panels(job.weight, choice.scheme, choice.tile.columns, arithmetic)
-    plan.launch(kernel, weights=weights, **inputs, **job.ends)

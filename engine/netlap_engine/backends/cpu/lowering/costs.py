@@ -5,6 +5,7 @@ and coarse; they only have to rank candidates.
 """
 
 import functools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -15,6 +16,7 @@ from netlap_engine.backends.cpu.kernels.base import LINE
 from netlap_engine.backends.cpu.kernels.gemm import Blocking
 from netlap_engine.backends.cpu.kernels.tile import UNROLL, Tile, fits
 from netlap_engine.backends.cpu.machine import Machine
+from netlap_engine.ops import Window
 from netlap_engine.rounding import ceil_div, round_up
 
 FMA_LATENCY = 4.5  # cycles; with two a cycle, a tile needs more than eight sums to keep them busy
@@ -110,6 +112,18 @@ def plan_gemm(
     return _best_blocks(machine, smallest, cycles, (rows, columns, depth), batches, gathered)
 
 
+def tile_for_few_rows(
+    arithmetic: Arithmetic, usual: Tile, rows: int, columns: int, depth: int
+) -> Tile | None:
+    """One that reads the same panels as the usual tile, unless all fit so few rows badly."""
+
+    def cycles(tile: Tile, rows: int = rows) -> float:
+        return product_cycles(arithmetic, tile, rows, columns, depth) / rows
+
+    best = min((tile for tile in tiles(arithmetic) if tile.columns == usual.columns), key=cycles)
+    return best if cycles(best) < 1.08 * cycles(usual, usual.rows) else None
+
+
 def suits_amx(arithmetic: Arithmetic, rows: int, columns: int, depth: int) -> bool:
     if not arithmetic.has_amx:
         return False
@@ -186,9 +200,9 @@ class WinogradProblem:
     channels: int
     filters: int
     groups: int
-    taps: int
-    stride: int
-    even_side: bool
+    window: Window
+    pooled: bool
+    most_points: int = 10
 
 
 @functools.lru_cache(maxsize=1 << 12)
@@ -202,11 +216,11 @@ def winograd_candidates(machine: Machine, problem: WinogradProblem) -> Iterator[
     usable = [
         t for t in tiles(arithmetic) if problem.groups == 1 or filters // problem.groups % t.columns == 0
     ]
-    for scheme in cook_toom.schemes(problem.taps, problem.stride):
-        side = scheme.side
-        if not usable or (problem.even_side and side % 2) or scheme.points > _most_points(arithmetic):
+    for scheme in cook_toom.schemes(problem.window, arithmetic.totals.is_integer):
+        cannot_pool = problem.pooled and scheme.is_square and scheme.side % 2
+        if not usable or cannot_pool or scheme.points > min(problem.most_points, _most_points(arithmetic)):
             continue
-        patches = ceil_div(problem.height, side) * ceil_div(problem.width, side)
+        patches = math.prod(scheme.patches(problem.height, problem.width))
         tile = min(usable, key=lambda tile: product_cycles(arithmetic, tile, patches, filters, depth))
         for block in _sizes(patches, tile.rows, 12 * tile.rows):
             for chunk in _sizes(filters, tile.columns, 4 * max(LINE, tile.columns))[:3]:
@@ -216,20 +230,20 @@ def winograd_candidates(machine: Machine, problem: WinogradProblem) -> Iterator[
 
 
 def _most_points(arithmetic: Arithmetic) -> int:
-    """A transform multiplies rounding errors, the more the larger it is."""
-    return 8 if arithmetic.weights == FLOAT32 else 6 if arithmetic.inputs == FLOAT32 else 4
+    """A transform multiplies rounding errors, the more the larger it is. Integers have none."""
+    is_fine = arithmetic.weights == FLOAT32 or arithmetic.totals.is_integer
+    return 10 if is_fine else 6 if arithmetic.inputs == FLOAT32 else 4
 
 
 def _winograd_cycles(
     machine: Machine, problem: WinogradProblem, choice: WinogradChoice, patches: int
 ) -> float:
     lanes, depth = machine.isa.lanes, problem.channels // problem.groups
-    size = choice.scheme.size
-    positions = size * size
+    scheme, size, positions = choice.scheme, choice.scheme.size, choice.scheme.positions
     blocks, chunks = ceil_div(patches, choice.block), ceil_div(problem.filters, choice.chunk)
 
-    # For a vector at one position, both passes.
-    per_value = 2.0 + 0.15 * size + 0.5 * (size % 2) * (problem.stride == 1)
+    both_ways = 2.0 + 0.15 * size + 0.5 * (size % 2) * (scheme.stride == 1)
+    per_value = both_ways * len(scheme.axes) / 2  # for a vector at one position
     forward = patches * positions * ceil_div(problem.channels, lanes) * per_value
     back = patches * positions * ceil_div(problem.filters, lanes) * per_value * 0.9
     steps = depth // machine.arithmetic.pack

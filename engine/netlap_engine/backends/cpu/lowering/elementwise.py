@@ -12,7 +12,7 @@ from netlap_engine.backends.cpu import packing
 from netlap_engine.backends.cpu.chains import TERMS, Chain, fused_activations
 from netlap_engine.backends.cpu.elements import Element
 from netlap_engine.backends.cpu.kernels.base import LINE
-from netlap_engine.backends.cpu.kernels.maps import Interleave, Map, Term, in_a_row
+from netlap_engine.backends.cpu.kernels.maps import Interleave, Map, Term, Transposing, in_a_row
 from netlap_engine.backends.cpu.kernels.strided import Axis
 from netlap_engine.backends.cpu.lowering.plan import CpuPlan
 from netlap_engine.backends.cpu.lowering.registry import any_type, lowers
@@ -71,6 +71,16 @@ def evaluate(plan: CpuPlan, output: View, operands: Sequence[View], terms: Seque
             Interleave(**walk(plan, outer, line, LEAST_TASK), ways=ways), output=output, source=views[1]
         )
         return
+    if not terms and (pair := _crossing(axes, views, plan.machine.isa.lanes)):
+        fields = walk(
+            plan,
+            [axis for axis in axes if all(axis is not own for own in pair)],
+            pair[0],
+            TRANSPOSED_PIECE,
+            pair[1].size,
+        )
+        plan.launch(Transposing(**fields, across=pair[1]), output=output, source=views[1])
+        return
     line = min(reversed(axes), key=lambda axis: _cost_per_element(axis, plan.machine.isa.lanes))
     axes.remove(line)
     scattered = [index for index, stride in enumerate(line.strides) if abs(stride) > 1]
@@ -91,6 +101,16 @@ def _interleaves(axes: Sequence[Axis]) -> bool:
         and axes[-1].size in (2, 3, 4)
         and (axes[-2].strides, axes[-1].strides[0]) == ((axes[-1].size, 1), 1)
     )
+
+
+def _crossing(axes: Sequence[Axis], views: Sequence[View], lanes: int) -> tuple[Axis, Axis] | None:
+    """The axes along which a copy's source and output are adjacent, if they span most of a square."""
+    if any(view.element.is_integer or view.element.is_exact for view in views):
+        return None
+    along_output, along_source = (next((a for a in axes if a.strides[i] == 1), None) for i in (0, 1))
+    if not along_source or not along_output or along_source is along_output:
+        return None
+    return (along_source, along_output) if min(along_source.size, along_output.size) > lanes // 2 else None
 
 
 def _cost_per_element(line: Axis, lanes: int) -> float:
@@ -179,7 +199,8 @@ def surround(plan: CpuPlan, output: View, source: View, pads: Sequence[tuple[int
             if margin:
                 apply(plan, output.part(axis, margin), [value])
         output = output.part(axis, range(before, size - after))
-    apply(plan, output, [source])
+    if source != output:
+        apply(plan, output, [source])
 
 
 @lowers(ops.Upsample, when=any_type)

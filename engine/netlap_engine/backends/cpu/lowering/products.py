@@ -1,4 +1,7 @@
-"""What runs as a plain matrix product: dense layers, attention, and any convolution with no better kernel."""
+"""What runs as a plain matrix product: dense layers, and any convolution with no better kernel.
+
+One level of Strassen gains only 3 to 7% on the largest 1x1 convolutions, for 1.75 times the weights.
+"""
 
 import math
 from dataclasses import replace
@@ -7,12 +10,10 @@ from netlap_engine import ops
 from netlap_engine.backends.cpu import packing
 from netlap_engine.backends.cpu.elements import FLOAT32
 from netlap_engine.backends.cpu.kernels import amx
-from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
-from netlap_engine.backends.cpu.kernels.base import LINE
-from netlap_engine.backends.cpu.kernels.finish import ENDS, Finish
+from netlap_engine.backends.cpu.kernels.finish import Finish
 from netlap_engine.backends.cpu.kernels.gemm import Batch, Gather, Gemm
 from netlap_engine.backends.cpu.lowering import costs
-from netlap_engine.backends.cpu.lowering.elementwise import apply, rearranged
+from netlap_engine.backends.cpu.lowering.elementwise import apply
 from netlap_engine.backends.cpu.lowering.jobs import ProductJob, job_for
 from netlap_engine.backends.cpu.lowering.plan import CpuPlan
 from netlap_engine.backends.cpu.lowering.registry import lowers
@@ -84,30 +85,3 @@ def linear(plan: CpuPlan, node: Node, op: ops.Linear | ops.Dense, output: View) 
         rows = as_rows(plan, source, depth)
         pixels = rows.transposed((1, 0)).split((depth, 1, rows.shape[0]))
         windowed_product(plan, ops.Window((1, 1)), 1, pixels, job, (1, rows.shape[0]))
-
-
-@lowers(ops.MatMul)
-def matmul(plan: CpuPlan, node: Node, op: ops.MatMul, output: View) -> None:
-    """In float32, whatever the precision: neither operand can be packed beforehand."""
-    a, b = plan.operand(node, 0), plan.operand(node, 1)
-    *batch_shape, rows, columns = output.shape
-    depth, machine = a.shape[-1], replace(plan.machine, arithmetic=Arithmetic(plan.machine.isa))
-    if (a.strides[-1] != 1 and depth > 1) or a.element != FLOAT32:
-        a = rearranged(plan, a, range(len(a.shape)), FLOAT32)
-    padded = View.fresh((*b.shape[:-1], round_up(columns, LINE)))  # the kernel reads whole vectors of it
-    right = padded.part(len(b.shape) - 1, range(columns))
-    apply(plan, right, [b])
-    a, right = (view.broadcast((*batch_shape, *view.shape[-2:])) for view in (a, right))
-    batches = tuple(
-        Batch(count, a.strides[axis], right.strides[axis], output.strides[axis])
-        for axis, count in enumerate(batch_shape)
-        if count > 1
-    )
-    _, blocking = costs.plan_gemm(machine, rows, columns, depth, math.prod(batch_shape), False)
-    blocking = replace(blocking, waits_in_output=output.element == FLOAT32)
-    pitches = a.strides[-2], right.strides[-2], blocking.tile.columns
-    kernel = Gemm(
-        machine.arithmetic, rows, columns, depth, *pitches, blocking, Finish(output.strides[-2]), batches
-    )
-    ends = {**dict.fromkeys(ENDS), "bias": packing.zeros(columns), "output": output}
-    plan.launch(kernel, a=a, b=right, **ends)
