@@ -5,9 +5,9 @@ import argparse
 import json
 from pathlib import Path
 
-from zoo import darknet, ncnn
+from zoo import darknet, modern, ncnn
 
-GROUPS = {"darknet": darknet.files, "ncnn": ncnn.files}
+GROUPS = {"darknet": darknet.files, "ncnn": ncnn.files, "modern": modern.files}
 ZOO_CONFIGS = Path(__file__).resolve().parent.parent / "zoo_configs"
 
 

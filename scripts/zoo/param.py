@@ -23,9 +23,11 @@ class Blob:
 class Param:
     """Each method appends a layer and returns what it makes. An activation is named by its layer type."""
 
-    def __init__(self, size: int) -> None:
-        self.input = Blob("data", 3)
-        self._entries = [Entry("Input", "data", (), ("data",), {0: size, 1: size, 2: 3})]
+    def __init__(self, size: int, rows: int | None = None) -> None:
+        """The input is a square picture, or else a sequence of that size with these rows, or none."""
+        self.input = Blob("data", 3 if rows is None else rows)
+        shape: dict[int, Value] = {1: size, 2: 3} if rows is None else {1: rows} if rows else {}
+        self._entries = [Entry("Input", "data", (), ("data",), {0: size, **shape})]
         self._counts: Counter[str] = Counter()
 
     def text(self) -> str:
