@@ -203,8 +203,10 @@ def test_available_memory_is_within_the_cgroups_limit(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells what is resident of a mapping")
 def test_a_models_file_leaves_memory_once_it_is_packed(tmp_path):
     (tmp_path / "a.cfg").write_text("[net]\nwidth=32\nheight=32\nchannels=1\n[connected]\noutput=2048\n")
-    netlap_engine.load(tmp_path / "a.cfg").save(tmp_path / "b.param")
-    network = netlap_engine.load(tmp_path / "b.param")
+    netlap_engine.load(tmp_path / "a.cfg").save(tmp_path / "b.onnx")
+    network = netlap_engine.load(tmp_path / "b.onnx")
     with network.compile():
-        (mapping,) = (each for each in psutil.Process().memory_maps() if each.path == str(tmp_path / "b.bin"))
+        (mapping,) = (
+            each for each in psutil.Process().memory_maps() if each.path == str(tmp_path / "b.onnx")
+        )
     assert mapping.rss < mapping.size // 2
