@@ -37,7 +37,8 @@ BUNDLES_CORES = {  # LLVM has no model of the Cortex-A7
 _TRIPLES = {"cortex-a9": "armv7-linux-gnueabihf", "sifive-p670": "riscv64", "spacemit-x60": "riscv64"}
 _ONE_REGISTER = "# LLVM-MCA-RISCV-LMUL M1\n# LLVM-MCA-RISCV-SEW E32\n"
 MULTIPLY = re.compile(
-    r"^\t(?:fmla|sdot|bfdot|smull2?|sadalp|vmla\.f32(?=.*\[)|vmull\.s8|vpadal\.s16|vf?ma(?:cc|dd)\.v[vfx])\t.*\n",
+    r"^\t(?:fmla|sdot|bfdot|smull2?|smlal2?|sadalp"
+    r"|vmla\.f32(?=.*\[)|vmull\.s8|vmlal\.s16|vpadal\.s16|vf?ma(?:cc|dd)\.v[vfx])\t.*\n",
     re.MULTILINE,
 )
 CACHES = Caches(32 << 10, 512 << 10, 2 << 20)

@@ -42,7 +42,7 @@ def products(isa, precision):
         ("neon", "fp32", r"fmla\t.*\.s\[\d\]"),
         ("neon", "fp16", r"fmla\t.*\.s\[\d\]"),
         ("neon", "bf16", r"fmla\t.*\.s\[\d\]"),
-        ("neon", "int8", r"smull\t"),
+        ("neon", "int8", r"sm(ull|lal)\t"),
         ("neon-v8.2", "fp16", r"fmla\t.*\.h\[\d\]"),
         ("neon-v8.2", "int8", r"sdot\t.*\.4b\[\d\]"),
         ("neon-bf16", "bf16", r"bfdot\t"),

@@ -16,7 +16,7 @@ from tests.arm.test_assembly import products
     ("name", "precision", "multiply"),
     [
         ("neon-v7", "fp32", r"vmla\.f32\tq\d+, q\d+, d\d+\[\d\]"),
-        ("neon-v7", "int8", r"vmull\.s8\tq"),
+        ("neon-v7", "int8", r"(?:vmull\.s8|vmlal\.s16)\tq"),
         ("rvv", "fp32", r"vfma(cc|dd)\.vf"),
         ("rvv", "int8", r"vw?ma(cc|dd)\.v"),
         ("rvv-256", "fp32", r"vfma(cc|dd)\.vf"),

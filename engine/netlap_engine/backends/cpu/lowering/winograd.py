@@ -35,6 +35,7 @@ def choose(job: ProductJob, op: ops.Conv, image: Image, size: tuple[int, int]) -
     if (
         arithmetic.pack > 2
         or arithmetic.has_amx
+        or (own.totals.is_integer and own.isa.architecture == "riscv64")  # untested: qemu 7.2 aborts on it
         or channels % own.pack
         or (limit is not None and own.weights.size * job.weight.size > limit)
     ):
