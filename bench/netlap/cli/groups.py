@@ -9,7 +9,8 @@ from typing import Any, get_type_hints
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Typer sees each field of a parameter's dataclass as a parameter, and the command gets the dataclass."""
-    hints = get_type_hints(command, include_extras=True)
+    # On Python 3.10, get_type_hints would hide a parameter whose default is None inside an Optional.
+    hints = inspect.get_annotations(command, eval_str=True)
     groups = {
         name: kind
         for name, kind in hints.items()
