@@ -113,6 +113,43 @@ def test_its_log_is_imported_in_full_with_the_mask_that_taskset_gave(own, tmp_pa
     assert read_results(tmp_path / "b.jsonl").status.tolist() == ["ok", "crashed"]
 
 
+@pytest.mark.parametrize(
+    ("file", "slow", "fast"),
+    [("cpu_capacity", 380, 1024), ("cpufreq/cpuinfo_max_freq", 1_400_000, 1_800_000)],
+)
+def test_powersave_chooses_among_unequal_cores(made, tmp_path, capsys, file, slow, fast):
+    """qemu looks for each file under its -L first, so this is the very executable that users get."""
+    if not shutil.which("qemu-x86_64"):
+        missing("there is no qemu-x86_64")
+    little, big = two_cpus()
+    for cpu in range(os.cpu_count()):
+        for name in ("cpu_capacity", "cpufreq/cpuinfo_max_freq"):
+            path = tmp_path / f"root/sys/devices/system/cpu/cpu{cpu}/{name}"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(f"{slow if name == file and cpu == little else fast}\n")
+    command = ["qemu-x86_64", "-L", tmp_path / "root", made / "plain/netlap-run", "model=tiny", "2"]
+
+    def cpus_of(threads, powersave, allowed=(little, big)):
+        log = tmp_path / f"{threads}{powersave}{len(allowed)}.log"
+        words = [
+            "taskset",
+            "-c",
+            ",".join(map(str, allowed)),
+            *command,
+            str(threads),
+            str(powersave),
+            f"log={log}",
+        ]
+        printed = subprocess.run(words, capture_output=True, text=True, check=True).stderr
+        assert netlap(capsys, "import", log, "--out", log.with_suffix(".jsonl"))[0] == 0
+        (record,) = read_records(log.with_suffix(".jsonl")).rounds
+        return list(record.effective.cpus), "is not applied" not in printed
+
+    assert cpus_of(1, 0) == ([big], True) and cpus_of(2, 0) == ([big, little], True)
+    assert cpus_of(2, 1) == ([little, little], True) and cpus_of(1, 2) == ([big], True)
+    assert cpus_of(1, 2, [little]) == ([little], False)
+
+
 def test_raw_inputs_and_outputs(own, tmp_path):
     files = f"input={tmp_path / 'in'}", f"output={tmp_path / 'out'}"
     np.int64([3, -4, 1]).tofile(tmp_path / "in")
