@@ -88,11 +88,12 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Epilogue:
-    """Work fused into a node: final(activation(result) + residual), each part optional."""
+    """Work fused into a node: final(activation(result) + residual, *operands), each part optional."""
 
     activation: Op | None = None
     residual: str | None = None
     final: Op | None = None
+    operands: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ class Node:
     @property
     def reads(self) -> tuple[str, ...]:
         residual = self.epilogue.residual
-        return self.inputs if residual is None else (*self.inputs, residual)
+        return (*self.inputs, *(() if residual is None else (residual,)), *self.epilogue.operands)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from netlap_engine.backends.cpu.lowering import obstacle
 from netlap_engine.formats import lowering
 from netlap_engine.ops.activation import FUNCTIONS
 from tests.arm.on_aarch64 import awkward_network
+from tests.engine import fusions
 from tests.engine.cpu import guarded, narrow_cases
 from tests.engine.graphs import Sketch, assert_close, reference_outputs
 from tests.standalone.cores import CORES
@@ -106,10 +107,11 @@ def test_every_float_family(name, tmp_path):
     ]
     checks += [
         partial(guarded.check_on_cpu, graph)
-        for graph in (awkward_network(random.Random(first)), every_function())
+        for graph in (awkward_network(random.Random(first)), every_function(), *fusions.one_of_each())
     ]
     kernels = check_all(checks, CORES[name], tmp_path)
     assert all(kind in kernels for kind in ("gemm", "gather_gemm", "stem", "depthwise", "winograd", "pool"))
+    assert all(kind in kernels for kind in ("rms_norm", "picked_layer_norm_gemm", "linear_attention"))
 
 
 @pytest.mark.parametrize("name", CORES)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -68,6 +69,7 @@ class LayerNorm(Op):
     epsilon: float
 
     on_rows = True
+    centred: ClassVar[bool] = True
 
     def infer(self, inputs: Sequence[Shape], weights: Mapping[str, Shape]) -> Shape:
         require_axis(0, inputs[0])
@@ -79,7 +81,8 @@ class LayerNorm(Op):
 
     def reference(self, inputs: Sequence[Array], weights: Mapping[str, Weight]) -> Array:
         x = inputs[0].astype(np.float64)
-        result = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + self.epsilon)
+        x -= x.mean(-1, keepdims=True) if self.centred else 0
+        result = x / np.sqrt(np.square(x).mean(-1, keepdims=True) + self.epsilon)
         result *= weights["scale"].load()
         if "bias" in weights:
             result += weights["bias"].load()

@@ -25,6 +25,7 @@ class Rewriter:
 
     def __init__(self, graph: Graph, rules: Sequence[Rule]) -> None:
         self.nodes: dict[str, Node] = {}
+        self.positions: dict[str, int] = {}
         self.tensors = dict(graph.tensors)
         self._rules = rules
         self._uses = Counter([*graph.outputs, *(name for node in graph.nodes for name in node.reads)])
@@ -42,6 +43,11 @@ class Rewriter:
         """The same, if nothing else needs the tensor: reading past the node then saves its work."""
         return self.maker(name, op) if self._uses[name] <= 1 else None
 
+    def are_private(self, nodes: Sequence[Node]) -> bool:
+        """Whether nothing but these nodes, the first of which has one reader, needs their tensors."""
+        inner = Counter([nodes[0].name, *(name for node in nodes for name in node.reads)])
+        return all(self._uses[node.name] <= inner[node.name] for node in nodes)
+
     def add(self, node: Node, dtype: str = "float32") -> str:
         """A further node, with a name like its own."""
         name = unused_name(node.name, self.tensors)
@@ -56,7 +62,7 @@ class Rewriter:
         while better := next(filter(None, (rule(self, node) for rule in rules)), None):
             node = replace(better, name=node.name)
         self._depth -= 1
-        self.nodes[node.name] = node
+        self.positions[node.name], self.nodes[node.name] = len(self.nodes), node
 
 
 def standing_for(node: Node, *replaced: Node) -> Node:

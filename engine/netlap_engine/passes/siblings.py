@@ -17,7 +17,7 @@ def join_siblings(graph: Graph) -> Graph:
     """Each becomes a slice of the whole. One with an epilogue or a grid of its own stays apart."""
     families, readers = defaultdict(list), graph.readers()
     for node in graph.nodes:
-        is_plain = isinstance(node.op, ops.Linear) and node.epilogue == Epilogue()
+        is_plain = type(node.op) is ops.Linear and node.epilogue == Epilogue()
         is_float = is_plain and not isinstance(node.weights["weight"], Quantized)
         if is_float and node.name not in graph.outputs and all(r.op.is_view for r in readers[node.name]):
             families[node.inputs].append(node)

@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from netlap_engine import ops
 from netlap_engine.backends.cpu.kernels.maps import Term
-from netlap_engine.graph import Graph, Node, Op
+from netlap_engine.backends.registry import all_float
+from netlap_engine.graph import Epilogue, Graph, Node, Op
+from netlap_engine.passes.merge import merge_pairs
+from netlap_engine.passes.pooling import PooledConv
+from netlap_engine.passes.rewrite import Rewriter, rewrite
 from netlap_engine.weights import Array, Shape, Weight
 
 MOST_OPERANDS = 10  # each has a pointer in a register
@@ -39,14 +43,15 @@ class Chain(Op):
         return values[-1]
 
 
-def fused_activations(node: Node) -> list[ops.Activation]:
+def _fused_activations(node: Node) -> list[ops.Activation]:
     return [
         each for each in (node.epilogue.activation, node.epilogue.final) if isinstance(each, ops.Activation)
     ]
 
 
 def fuse_chains(graph: Graph, stored: Container[str]) -> Graph:
-    """Every one of the TERMS ends up in a Chain. A tensor that must be `stored` ends its own."""
+    """Every Affine and each of the TERMS ends up in a Chain. A `stored` tensor ends its own."""
+    graph = rewrite(graph, _spell_affine)
     readers = graph.readers()
     members: dict[str, list[Node]] = {}  # by the name of each chain's last
     last_of: dict[str, str | None] = {}
@@ -61,6 +66,60 @@ def fuse_chains(graph: Graph, stored: Container[str]) -> Graph:
         members.setdefault(last, []).insert(0, node)
     kept = (node for node in graph.nodes if node.name in members or node.name not in last_of)
     return graph.with_nodes(_chain(members[node.name]) if node.name in members else node for node in kept)
+
+
+def _spell_affine(rewriter: Rewriter, node: Node) -> Node | None:
+    if not isinstance(node.op, ops.Affine):
+        return None
+    shape = rewriter.shape(node.name)[node.op.axis :]
+    vector = ops.Constant((shape[0], *[1] * (len(shape) - 1)))
+    scale, *bias = (
+        rewriter.add(Node(node.name, vector, (), {"value": node.weights[role]}))
+        for role in ("scale", "bias")
+        if role in node.weights
+    )
+    scaled = replace(node, op=ops.Binary("mul"), inputs=(*node.inputs, scale), weights={})
+    if not bias:
+        return scaled
+    return replace(
+        scaled, op=ops.Binary("add"), inputs=(rewriter.add(replace(scaled, epilogue=Epilogue())), *bias)
+    )
+
+
+def finish_with_chains(graph: Graph, stored: Container[str]) -> Graph:
+    """A chain that alone reads a product becomes the end of its epilogue."""
+
+    def fuse(producer: Node, node: Node) -> Node | None:
+        op, epilogue, shape = producer.op, producer.epilogue, graph.shape(node.name)
+        if not isinstance(node.op, Chain) or not op.has_filters or isinstance(op, PooledConv):
+            return None
+        operands = tuple(name for name in node.inputs if name != producer.name)
+        if (
+            producer.name in stored
+            or isinstance(epilogue.final, Chain)
+            or graph.shape(producer.name) != shape
+            or not all_float(graph, node)
+            or not all(_moves_evenly(graph.shape(name), shape, op) for name in operands)
+        ):
+            return None
+        first = [Term(epilogue.final, (0,))] if epilogue.final else []
+        start = len(node.inputs)
+        numbers = [
+            1 + operands.index(name) if name in operands else start * len(first) for name in node.inputs
+        ]
+        numbers += range(start + len(first), start + len(first) + len(node.op.terms))
+        terms = (Term(term.op, tuple(numbers[each] for each in term.operands)) for term in node.op.terms)
+        return replace(producer, epilogue=replace(epilogue, final=Chain((*first, *terms)), operands=operands))
+
+    return merge_pairs(graph, fuse)
+
+
+def _moves_evenly(operand: Shape, shape: Shape, op: Op) -> bool:
+    """Whether it has a value for each of a product's results, each filter, each pixel or all."""
+    operand, axis = (1,) * (len(shape) - len(operand)) + operand, op.filter_axis(shape)
+    pixels = math.prod(operand) // operand[axis]
+    moves_with_groups = operand[axis] == shape[axis] or not isinstance(op, ops.Conv) or op.groups == 1
+    return pixels in (1, math.prod(shape) // shape[axis]) and moves_with_groups
 
 
 def _can_join(graph: Graph, node: Node, later: list[Node]) -> bool:
@@ -79,7 +138,7 @@ def _chain(nodes: Sequence[Node]) -> Node:
     numbers = {name: number for number, name in enumerate(inputs)}
     for node in nodes:
         operands = tuple(numbers[name] for name in node.inputs)
-        for op in (node.op, *fused_activations(node)):
+        for op in (node.op, *_fused_activations(node)):
             terms.append(Term(op, operands))
             operands = (len(inputs) + len(terms) - 1,)
         numbers[node.name] = operands[0]

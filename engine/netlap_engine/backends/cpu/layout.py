@@ -17,6 +17,8 @@ from netlap_engine.backends.cpu.packing import as_stored
 from netlap_engine.backends.cpu.views import External, View, channels_last
 from netlap_engine.graph import Graph, Node
 from netlap_engine.passes.attention import Attention
+from netlap_engine.passes.linear_attention import LinearAttention
+from netlap_engine.passes.prologues import PreparedLinear
 
 
 class Layout:
@@ -57,11 +59,14 @@ class Layout:
         uses: Counter[str] = Counter()
         for node in reversed(self._graph.nodes):
             can_be_narrow = node.op.is_elementwise or isinstance(
-                node.op, ops.Linear | ops.LayerNorm | Attention
+                node.op, ops.Linear | ops.LayerNorm | Attention | LinearAttention
             )
             if uses[node.name] == self._uses[node.name] and (can_be_narrow or node.op.is_view):
                 found.add(node.name)
-            if isinstance(node.op, ops.Linear) or (node.op.is_view and node.name in found):
+            normalises = isinstance(node.op, PreparedLinear) and node.op.norm
+            if (isinstance(node.op, ops.Linear) and not normalises) or (
+                node.op.is_view and node.name in found
+            ):
                 uses[node.inputs[0]] += 1
         return found
 
@@ -176,7 +181,7 @@ class Layout:
         """Most producers expect their own order of axes, and one pitch from each line to the next."""
         ordered = home.transposed(self._orders[node.name])
         length, step = (ordered.shape or (1,))[-1], (ordered.strides or (1,))[-1]
-        takes_any_pitches = isinstance(node.op, ops.MatMul | Attention)
+        takes_any_pitches = isinstance(node.op, ops.MatMul | Attention | LinearAttention)
         is_even = takes_any_pitches or ordered.reshaped((home.size // length, length)) is not None
         return is_even and (step == 1 or length == 1)
 

@@ -18,7 +18,7 @@ from netlap_engine.backends.cpu.emit.pointers import Pointer
 from netlap_engine.backends.cpu.emit.values import Bits, Int
 from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
 from netlap_engine.backends.cpu.kernels.base import Image, Kernel
-from netlap_engine.backends.cpu.kernels.finish import ENDS, Finish, biases, label
+from netlap_engine.backends.cpu.kernels.finish import Finish, biases, label
 from netlap_engine.ops import Window
 from netlap_engine.rounding import ceil_div
 
@@ -34,8 +34,6 @@ def valid_taps(corner: Int, extent: int, taps: int, dilation: int) -> tuple[Int,
 class Depthwise(Kernel):
     """`zeros` is a row of the source's zeros. Only integer sums, which count the padding too, read it."""
 
-    ARGUMENTS = ("source", "zeros", "weights", *ENDS)
-
     arithmetic: Arithmetic
     source: Image
     window: Window
@@ -46,6 +44,10 @@ class Depthwise(Kernel):
     band: int  # output rows in a task
     finish: Finish
     multiplier: int = 1  # filters for each channel; it divides the lanes
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return ("source", "zeros", "weights", *self.finish.arguments)
 
     @property
     def name(self) -> str:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from netlap_engine.backends.cpu.emit.functions import activate
 from netlap_engine.backends.cpu.emit.pointers import Pointer
-from netlap_engine.backends.cpu.emit.values import Bits, Index, Vec
+from netlap_engine.backends.cpu.emit.values import Bits, Index, Vec, dot
 from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
+from netlap_engine.backends.cpu.kernels.maps import Term, last_of
 from netlap_engine.ops import Activation, Quantize
 
 # The arguments that all of them share. Each but the output moves with the output's channel.
@@ -25,6 +26,33 @@ def label(kind: str, arithmetic: Arithmetic, finish: "Finish") -> str:
 
 
 @dataclass(frozen=True)
+class Ending:
+    """Terms whose tensor 0 is the result so far. The others have a stride for pixels and one for channels."""
+
+    terms: tuple[Term, ...]
+    strides: tuple[tuple[int, int], ...]
+
+    @property
+    def kind(self) -> str:
+        return "+".join(term.name for term in self.terms)
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return tuple(f"operand{index}" for index in range(len(self.strides)))
+
+    def emit(self, at: dict[str, Pointer], value: Vec, pixel: Index, channel: Index, width: int) -> Vec:
+        def read(number: int) -> Vec:
+            if number == 0:
+                return value
+            strides = self.strides[number - 1]
+            return (at[self.arguments[number - 1]] + dot((pixel, channel), strides)).load(width, strides[1])
+
+        result = last_of(self.terms, 1 + len(self.strides), read)
+        assert isinstance(result, Vec)
+        return result
+
+
+@dataclass(frozen=True)
 class Finish:
     """output = final(activation(x) + residual). Pitches are between pixels, and None for what is absent.
 
@@ -34,8 +62,12 @@ class Finish:
     pitch: int
     activation: Activation | Quantize | None = None
     residual_pitch: int | None = None
-    final: Activation | None = None
+    final: Activation | Ending | None = None
     twin_pitch: int | None = None
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return (*(self.final.arguments if isinstance(self.final, Ending) else ()), *ENDS)
 
     @property
     def suffix(self) -> str:
@@ -79,7 +111,13 @@ class Finish:
                 value + (residual + offset).load(used)
                 for value, (offset, used) in zip(results, places, strict=True)
             )
-        return results if self.final is None else activate(self.final, list(results))
+        if isinstance(ending := self.final, Ending):
+            rows = range(len(values) // len(code.vectors(width)))
+            spots = (
+                (pixel + row * step, channel + i, used) for row in rows for i, used in code.vectors(width)
+            )
+            return (ending.emit(at, value, *spot) for value, spot in zip(results, spots, strict=True))
+        return results if ending is None else activate(ending, list(results))
 
     def store(
         self,

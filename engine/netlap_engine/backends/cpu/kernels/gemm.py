@@ -12,53 +12,11 @@ from netlap_engine.backends.cpu.emit.code import Code
 from netlap_engine.backends.cpu.emit.pointers import Pointer
 from netlap_engine.backends.cpu.emit.values import Bits, Index, Int, dot
 from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
-from netlap_engine.backends.cpu.kernels.base import Image, Kernel, pitch_for
-from netlap_engine.backends.cpu.kernels.finish import ENDS, Finish, biases, label
+from netlap_engine.backends.cpu.kernels.base import Kernel, pitch_for
+from netlap_engine.backends.cpu.kernels.finish import Finish, biases, label
+from netlap_engine.backends.cpu.kernels.left_rows import Gather, Prologue
 from netlap_engine.backends.cpu.kernels.tile import UNROLL, Prefetch, Tile, multiply
-from netlap_engine.ops import Window
 from netlap_engine.rounding import ceil_div
-
-
-@dataclass(frozen=True)
-class Gather:
-    """Row m of the left matrix is output pixel m's window: tap by tap, `source.channels` values each."""
-
-    source: Image
-    window: Window
-    output_width: int
-
-    def emit(self, code: Code, image: Pointer, pixel: Int, row: Pointer, length: int) -> None:
-        """One row, filled up with zeros to `length`."""
-        source, window = self.source, self.window
-        top = pixel // self.output_width * window.stride[0] - window.pads[0]
-        left = pixel % self.output_width * window.stride[1] - window.pads[1]
-        run, depth = window.kernel[1] * source.channels, window.taps * source.channels
-        (row + depth).copy_from(None, length - depth)
-        if (
-            window.kernel[1] == 1
-            or window.dilation[1] * source.pixel != source.channels
-            or source.channel != 1
-        ):
-            self._tap_by_tap(code, image, top, left, row)
-            return
-        rows, columns = max(0, source.height - window.span[0] + 1), max(0, source.width - window.span[1] + 1)
-        inside = top.within(rows) & left.within(columns)
-        with code.when(inside), code.loop(0, window.kernel[0]) as ky:  # a row of taps is one run in memory
-            (row + ky * run).copy_from(image + source.offset(top + ky * window.dilation[0], left), run)
-        with code.when(~inside):
-            self._tap_by_tap(code, image, top, left, row)
-
-    def _tap_by_tap(self, code: Code, image: Pointer, top: Int, left: Int, row: Pointer) -> None:
-        source, window = self.source, self.window
-        with code.loop(0, window.kernel[0]) as ky, code.loop(0, window.kernel[1]) as kx:
-            y, x = top + ky * window.dilation[0], left + kx * window.dilation[1]
-            into = row + (ky * window.kernel[1] + kx) * source.channels
-            inside = y.within(source.height) & x.within(source.width)
-            with code.when(inside):
-                into.copy_from(image + source.offset(y, x), source.channels, source.channel)
-            if any(window.pads):
-                with code.when(~inside):
-                    into.copy_from(None, source.channels)
 
 
 @dataclass(frozen=True)
@@ -102,13 +60,11 @@ class Gemm(Kernel):
     `b` is read in whole vectors, so it must be padded to them.
     """
 
-    ARGUMENTS = ("a", "b", *ENDS)
-
     arithmetic: Arithmetic
     rows: int
     columns: int
     depth: int
-    a: int | Gather  # the pitch of its rows, or how to make them
+    a: int | Gather | Prologue  # the pitch of its rows, or how to make them
     b_pitch: int  # from one k to the next
     b_panel: int  # from one panel to the next
     blocking: Blocking
@@ -116,12 +72,16 @@ class Gemm(Kernel):
     batches: tuple[Batch, ...] = ()
 
     @property
+    def arguments(self) -> tuple[str, ...]:
+        return ("a", *(self.a.arguments if isinstance(self.a, Prologue) else ()), "b", *self.finish.arguments)
+
+    @property
     def name(self) -> str:
         return label(f"{self._kind}_{self.blocking.tile}", self.arithmetic, self.finish)
 
     @property
     def _kind(self) -> str:
-        return "gather_gemm" if isinstance(self.a, Gather) else "gemm"
+        return "gemm" if isinstance(self.a, int) else f"{self.a.name}_gemm"
 
     @property
     def _grid(self) -> list[int]:
@@ -146,7 +106,7 @@ class Gemm(Kernel):
     @property
     def _a_pitch(self) -> int:
         gathered = pitch_for(self._row_length, self.arithmetic.inputs)
-        return gathered if isinstance(self.a, Gather) else self.a
+        return self.a if isinstance(self.a, int) else gathered
 
     @property
     def _in_one_pass(self) -> bool:
@@ -159,9 +119,7 @@ class Gemm(Kernel):
 
     @property
     def scratch(self) -> int:
-        gathered = (
-            (self.blocking.rows + self._rows_below) * self._a_pitch if isinstance(self.a, Gather) else 0
-        )
+        gathered = 0 if isinstance(self.a, int) else (self.blocking.rows + self._rows_below) * self._a_pitch
         return self._waiting_words + self.arithmetic.inputs.words(gathered)
 
     def emit(self, code: Code, at: dict[str, Pointer], task: Int) -> None:
@@ -170,11 +128,11 @@ class Gemm(Kernel):
         at = self._of_batch(at, batch)
         top, left = row_block * blocking.rows, column_block * blocking.columns
         bottom, right = (top + blocking.rows).at_most(self.rows), left + blocking.columns
-        if isinstance(self.a, Gather):
+        if not isinstance(self.a, int):
             a = (at["scratch"] + self._waiting_words).to(self.arithmetic.operand(at["a"].element))
             with code.loop(top, bottom + self._rows_below) as pixel:
                 row = a + (pixel - top) * self._a_pitch
-                self.a.emit(code, at["a"], pixel, row, self._row_length)
+                self.a.emit(code, at, pixel, row, self._row_length)
         else:
             a = at["a"] + top * self.a
         self._multiply(code, at, Block(top, bottom, left, right, a))
@@ -197,7 +155,7 @@ class Gemm(Kernel):
 
     def _of_batch(self, at: dict[str, Pointer], batch: list[Int]) -> dict[str, Pointer]:
         moved = dict(at)
-        for name in self.ARGUMENTS:
+        for name in self.arguments:
             moved[name] += dot(batch, [getattr(axis, name, axis.channel) for axis in self.batches])
         return moved
 
@@ -218,7 +176,7 @@ class Gemm(Kernel):
 
     def _next_rows(self, rows: Pointer, k: Int, panel: Int) -> list[Prefetch]:
         """While a tile meets each panel, it fetches a few of the rows in its place in the next block."""
-        if isinstance(self.a, Gather) or not self.blocking.fetches_rows:
+        if not isinstance(self.a, int) or not self.blocking.fetches_rows:
             return []
         blocking, tile, pack = self.blocking, self.blocking.tile, self.arithmetic.pack
         count = ceil_div(tile.rows, ceil_div(min(blocking.columns, self.columns), tile.columns))

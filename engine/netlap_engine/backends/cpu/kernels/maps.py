@@ -1,6 +1,6 @@
 """Element-wise work and copies."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from netlap_engine import ops
@@ -35,6 +35,20 @@ class Term:
             case ops.Cast():
                 return lanes.cast(first, self.op.dtype)
         return lanes.is_true(first).choose(*others)
+
+
+def last_of(terms: Sequence[Term], tensors: int, read: Callable[[int], Lanes]) -> Lanes:
+    """Each tensor is read only when it is needed, which spares registers."""
+    values: dict[int, Lanes] = {}
+
+    def value(number: int) -> Lanes:
+        if number not in values:
+            values[number] = read(number)
+        return values[number]
+
+    for number, term in enumerate(terms, tensors):
+        values[number] = term.emit(*map(value, term.operands))
+    return value(tensors + len(terms) - 1)
 
 
 def in_a_row(steps: Sequence[Op | str], tensors: int) -> tuple[Term, ...]:
@@ -77,17 +91,10 @@ class Map(Strided):
                 lanes.write(output + (index + offset) * output_stride, result, used, output_stride)
 
     def _evaluate(self, places: list[Pointer], width: int) -> Lanes:
-        """Each tensor is loaded only when it is needed, which spares registers."""
-        values: dict[int, Lanes] = {}
-
-        def value(number: int) -> Lanes:
-            if number not in values:
-                values[number] = lanes.read(places[number], width, self.line.strides[1 + number])
-            return values[number]
-
-        for number, term in enumerate(self.terms, len(places)):
-            values[number] = term.emit(*map(value, term.operands))
-        return value(len(places) + len(self.terms) - 1)
+        strides = self.line.strides[1:]
+        return last_of(
+            self.terms, len(places), lambda index: lanes.read(places[index], width, strides[index])
+        )
 
     def _copy(self, code: Code, target: Pointer, source: Pointer, start: Int) -> None:
         target_stride, stride = self.line.strides

@@ -86,10 +86,11 @@ class LayerNorm(WholeLines):
     ARGUMENTS = ("output", "source", "scale", "bias")
 
     epsilon: float
+    centred: bool
 
     @property
     def name(self) -> str:
-        return "layer_norm"
+        return "layer_norm" if self.centred else "rms_norm"
 
     def visit(self, code: Code, at: dict[str, Pointer], lines: list[Pointer], start: Int) -> None:
         source, share = self.adjacent(at, lines[1]), 1 / self.line.size
@@ -97,10 +98,11 @@ class LayerNorm(WholeLines):
         def add_values(places: Places, totals: list[Vec]) -> list[Vec]:
             return [total + (source + i).load(used) for total, (i, used) in zip(totals, places, strict=True)]
 
-        mean = self.fold(code, "add", add_values) * share
+        mean = self.fold(code, "add", add_values) * share if self.centred else None
 
         def centred(index: Int, used: int) -> Vec:
-            return ((source + index).load(used) - mean).keeping(used, 0)
+            value = (source + index).load(used)
+            return value if mean is None else (value - mean).keeping(used, 0)
 
         def add_squares(places: Places, totals: list[Vec]) -> list[Vec]:
             values = (centred(*place) for place in places)

@@ -29,32 +29,6 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Staged(Kernel):
-    stages: tuple[Stage, ...]
-    handed_on: int  # words of scratch, after which the stages have their own
-
-    @property
-    def name(self) -> str:
-        return " > ".join(stage.kernel.name for stage in self.stages)
-
-    @property
-    def arguments(self) -> tuple[str, ...]:
-        homes = (place.home for stage in self.stages for place in stage.places)
-        return tuple(home for home in homes if isinstance(home, str))
-
-    @property
-    def scratch(self) -> int:
-        return self.handed_on + max(stage.kernel.scratch for stage in self.stages)
-
-    def pointers(self, stage: Stage, at: dict[str, Pointer], position: list[Index]) -> dict[str, Pointer]:
-        found = {"scratch": at["scratch"] + self.handed_on}
-        for name, place in zip(stage.kernel.arguments, stage.places, strict=True):
-            home = at[place.home] if isinstance(place.home, str) else at["scratch"] + place.home
-            found[name] = home.to(place.element) + dot(position, place.strides)
-        return found
-
-
-@dataclass(frozen=True)
 class Layer:
     """What `ByRows` knows of a stage. With a window, task y makes row y; without, the one task does a row."""
 
@@ -71,7 +45,7 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class ByRows(Staged):
+class ByRows(Kernel):
     """Layers of an image network, each making a row only when the next one needs it.
 
     Of each image between them, scratch holds the few rows under the next window, as a ring. A piece's
@@ -79,8 +53,30 @@ class ByRows(Staged):
     repeats a few of its neighbour's in the earlier ones.
     """
 
+    stages: tuple[Stage, ...]
+    handed_on: int  # words of scratch, after which the stages have their own
     layers: tuple[Layer, ...]
     strip: int
+
+    @property
+    def name(self) -> str:
+        return " > ".join(stage.kernel.name for stage in self.stages)
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        homes = (place.home for stage in self.stages for place in stage.places)
+        return tuple(home for home in homes if isinstance(home, str))
+
+    @property
+    def scratch(self) -> int:
+        return self.handed_on + max(stage.kernel.scratch for stage in self.stages)
+
+    def _pointers(self, stage: Stage, at: dict[str, Pointer], position: list[Index]) -> dict[str, Pointer]:
+        found = {"scratch": at["scratch"] + self.handed_on}
+        for name, place in zip(stage.kernel.arguments, stage.places, strict=True):
+            home = at[place.home] if isinstance(place.home, str) else at["scratch"] + place.home
+            found[name] = home.to(place.element) + dot(position, place.strides)
+        return found
 
     @property
     def tasks(self) -> int:
@@ -101,6 +97,6 @@ class ByRows(Staged):
             if earlier:
                 self._make(code, at, earlier, layer.first_input(y) + layer.reach)
             ring = self.layers[index + 1].reach if index + 1 < len(self.layers) else 1
-            pointers = self.pointers(stage, at, [y, y % ring])
+            pointers = self._pointers(stage, at, [y, y % ring])
             stage.kernel.emit(code, pointers, y if layer.window else code.int(0))
         made[:] = [*earlier, stop.at_least(made[-1])]

@@ -15,7 +15,7 @@ from netlap_engine.backends.cpu.emit.pointers import Pointer
 from netlap_engine.backends.cpu.emit.values import Int, Vec
 from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
 from netlap_engine.backends.cpu.kernels.base import Image, Kernel
-from netlap_engine.backends.cpu.kernels.finish import ENDS, Finish, biases, label
+from netlap_engine.backends.cpu.kernels.finish import Finish, biases, label
 from netlap_engine.backends.cpu.kernels.tile import Tile, accumulate, broadcast
 from netlap_engine.ops import Window
 from netlap_engine.rounding import ceil_div
@@ -32,8 +32,6 @@ def steps_across(window: Window, pack: int) -> int:
 class Stem(Kernel):
     """If `pooled`, `output` is the 2x2 max pool of the convolution; the tile's rows and `band` are even."""
 
-    ARGUMENTS = ("source", "offsets", "weights", *ENDS)
-
     arithmetic: Arithmetic
     source: Image
     window: Window
@@ -42,6 +40,10 @@ class Stem(Kernel):
     band: int  # rows of the convolution in a task
     finish: Finish
     pooled: bool
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return ("source", "offsets", "weights", *self.finish.arguments)
 
     @property
     def name(self) -> str:

@@ -21,7 +21,7 @@ from netlap_engine.backends.cpu.emit.values import Bits, Int, Vec
 from netlap_engine.backends.cpu.kernels import cook_toom
 from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
 from netlap_engine.backends.cpu.kernels.base import LINE, Image, Kernel, pitch_for
-from netlap_engine.backends.cpu.kernels.finish import ENDS, Finish, label
+from netlap_engine.backends.cpu.kernels.finish import Finish, label
 from netlap_engine.backends.cpu.kernels.tile import UNROLL, Prefetch, Tile, multiply
 from netlap_engine.rounding import ceil_div, round_up
 
@@ -161,8 +161,6 @@ class Winograd(Kernel):
     If `pooled`, `output` is the 2x2 max pool of the convolution, and the patches' side is even.
     """
 
-    ARGUMENTS = ("source", "zeros", "transformed", "weights", *ENDS)
-
     arithmetic: Arithmetic
     patches: Patches
     output: Image
@@ -173,6 +171,10 @@ class Winograd(Kernel):
     spills: bool  # a block's transformed input does not stay in L2
     finish: Finish
     pooled: bool
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return ("source", "zeros", "transformed", "weights", *self.finish.arguments)
 
     @property
     def name(self) -> str:

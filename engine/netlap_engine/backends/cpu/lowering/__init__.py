@@ -6,7 +6,7 @@ from itertools import accumulate
 from netlap_engine import ops, passes
 from netlap_engine.backends.base import Step
 from netlap_engine.backends.cpu.branches import find_guards
-from netlap_engine.backends.cpu.chains import fuse_chains
+from netlap_engine.backends.cpu.chains import finish_with_chains, fuse_chains
 from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
 from netlap_engine.backends.cpu.layout import Layout, external
 from netlap_engine.backends.cpu.lowering import elementwise
@@ -21,7 +21,7 @@ from netlap_engine.graph import Graph, Node
 from netlap_engine.passes.attention import fuse_attention
 from netlap_engine.passes.grids import storage_grids, without_idle_quantizers
 from netlap_engine.passes.pooling import fuse_pooling
-from netlap_engine.passes.siblings import join_siblings
+from netlap_engine.passes.prologues import fuse_gates
 
 
 @dataclass(frozen=True)
@@ -37,11 +37,13 @@ def obstacle(graph: Graph, node: Node) -> str | None:
 
 
 def lower(graph: Graph, machine: Machine) -> Lowered:
-    graph = fuse_rescaling(join_siblings(passes.optimise(graph, fuse_attention)))
+    graph = fuse_rescaling(passes.optimise(graph, fuse_attention))
     grids = storage_grids(graph)
     graph = fuse_pooling(without_idle_quantizers(graph, grids), grouped=True)
+    graph = graph if grids else fuse_gates(graph)
     guards = find_guards(graph)
-    graph = fuse_chains(graph, {*grids, *(guard.condition for each in guards.values() for guard in each)})
+    stored = {*grids, *(guard.condition for each in guards.values() for guard in each)}
+    graph = finish_with_chains(fuse_chains(graph, stored), {*stored, *filter(guards.get, guards)})
     lowerings = {node.name: _lowering(graph, node) for node in graph.nodes}
     anywhere = {name for name, lowering in lowerings.items() if lowering.writes_anywhere}
     layout = Layout(graph, machine.arithmetic.inputs, grids, anywhere)
@@ -56,7 +58,7 @@ def lower(graph: Graph, machine: Machine) -> Lowered:
         return ", ".join(names)
 
     for node in graph.nodes:
-        plan.guards = guards[node.name]
+        plan.guards = guards.get(node.name, ())
         if node.name in layout.computed:
             lowerings[node.name].launch(plan, node, node.op, layout.views[node.name])
         if len(plan.launches) > ends[-1]:

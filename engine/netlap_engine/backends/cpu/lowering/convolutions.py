@@ -26,18 +26,18 @@ LONG_RUN = 48  # adjacent values under a window, as in a Fourier transform; gath
 DEEP_STEM = 64  # values under a window; from here on, bf16 gains more from AMX than gathering costs
 
 
-@lowers(ops.Conv)
-def convolution(plan: CpuPlan, node: Node, op: ops.Conv, output: View) -> None:
+def job_of_image(plan: CpuPlan, node: Node, output: View) -> ProductJob:
     assert output.image.channel == 1 and output.image.row == output.image.width * output.image.pixel
     added, twin = node.epilogue.residual, plan.twins.get(node.name)
     residual = None if added is None else as_pixels(plan, plan.views[added], evenly_spaced=True)
     residual_pitch, twin_pitch = (view.image.pixel if view else None for view in (residual, twin))
+    finish = Finish(output.image.pixel, residual_pitch=residual_pitch, twin_pitch=twin_pitch)
+    return job_for(plan, node, finish, residual=residual, twin=twin, output=output)
 
-    def job_into(target: View) -> ProductJob:
-        finish = Finish(target.image.pixel, residual_pitch=residual_pitch, twin_pitch=twin_pitch)
-        return job_for(plan, node, finish, residual=residual, twin=twin, output=target)
 
-    job, pooled = job_into(output), isinstance(op, PooledConv)
+@lowers(ops.Conv)
+def convolution(plan: CpuPlan, node: Node, op: ops.Conv, output: View) -> None:
+    job, pooled = job_of_image(plan, node, output), isinstance(op, PooledConv)
     source = job.source
     if _is_stem(job, op, source.image):
         _stem(plan, op, source, job)
@@ -54,7 +54,7 @@ def convolution(plan: CpuPlan, node: Node, op: ops.Conv, output: View) -> None:
         (*output.shape[:-2], *size), channels_last(len(output.shape)), element=output.element
     )
     if pools_apart:
-        job = job_into(unpooled)
+        job = job_of_image(plan, node, unpooled)
     if choice:
         winograd.launch(plan, op, source, job, choice, size)
     elif _has_narrow_groups(job, op, source.image):

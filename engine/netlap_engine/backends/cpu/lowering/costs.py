@@ -14,6 +14,8 @@ from netlap_engine.backends.cpu.kernels import amx, cook_toom
 from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
 from netlap_engine.backends.cpu.kernels.base import LINE
 from netlap_engine.backends.cpu.kernels.gemm import Blocking
+from netlap_engine.backends.cpu.kernels.left_rows import Prologue
+from netlap_engine.backends.cpu.kernels.normalisation import LayerNorm
 from netlap_engine.backends.cpu.kernels.tile import UNROLL, Tile, fits
 from netlap_engine.backends.cpu.machine import Machine
 from netlap_engine.ops import Window
@@ -25,6 +27,7 @@ MEMORY_CORES = 6  # how many cores it takes to use up the memory's bandwidth
 L3_BYTES_PER_CYCLE = 10.0
 AMX_CYCLES = 24  # for one instruction and its share of the loads
 AMX_FINISH_CYCLES = 50  # to store one tile register of results
+COPY_CYCLES = 2  # for a vector
 TASK_CYCLES = 300
 LAUNCH_CYCLES = 3000  # for all threads to see a launch end
 
@@ -98,9 +101,9 @@ def _sizes(total: int, unit: int, limit: int) -> list[int]:
 
 @functools.lru_cache(maxsize=1 << 12)
 def plan_gemm(
-    machine: Machine, rows: int, columns: int, depth: int, batches: int, gathered: bool
+    machine: Machine, rows: int, columns: int, depth: int, batches: int, copies: float
 ) -> tuple[float, Blocking]:
-    """`depth` is in steps."""
+    """`depth` is in steps. Making a row of the left matrix takes as long as so many `copies` of it."""
     arithmetic = machine.arithmetic
     tile = best_tile(arithmetic, rows, columns, depth)
     # A panel's block should stay in L1 while the rows pass it.
@@ -109,7 +112,26 @@ def plan_gemm(
     block_depth = round_up(ceil_div(depth, passes), UNROLL)
     cycles = product_cycles(arithmetic, tile, rows, columns, block_depth) * ceil_div(depth, block_depth)
     smallest = Blocking(tile, tile.rows, tile.columns, block_depth)
-    return _best_blocks(machine, smallest, cycles, (rows, columns, depth), batches, gathered)
+    return _best_blocks(machine, smallest, cycles, (rows, columns, depth), batches, copies)
+
+
+def copies_in(prologue: Prologue) -> float:
+    return 5 if isinstance(prologue.kernel, LayerNorm) else 1.5
+
+
+def repays_fusing(machine: Machine, prologue: Prologue, rows: int, columns: int) -> bool:
+    """Against a launch of its own, whose result goes to the L3 cache and back."""
+    depth, copies = prologue.kernel.line.size, copies_in(prologue)
+    steps = ceil_div(depth, machine.arithmetic.pack)
+    on_amx = suits_amx(machine.arithmetic, rows, columns, steps)
+    fused, plain = (
+        plan_amx(machine, rows, columns, steps, 1, each, (1, 0))[0]
+        if on_amx
+        else plan_gemm(machine, rows, columns, steps, 1, each)[0]
+        for each in (copies, 0)
+    )
+    apart = rows * depth * (copies * COPY_CYCLES / machine.isa.lanes + 4 / L3_BYTES_PER_CYCLE)
+    return fused <= plain + _spread(machine, apart, machine.threads)
 
 
 def tile_for_few_rows(
@@ -137,13 +159,13 @@ def plan_amx(
     columns: int,
     depth: int,
     batches: int,
-    gathered: bool,
+    copies: float,
     slabs: tuple[int, int],
 ) -> tuple[float, Blocking]:
     quarters = ceil_div(rows, amx.SIDE) * ceil_div(columns, amx.SIDE)
     cycles = quarters * _overlapped(depth // amx.run_length(depth) * AMX_CYCLES, AMX_FINISH_CYCLES)
     smallest = Blocking(amx.TILE, amx.TILE.rows, amx.TILE.columns, depth)
-    return _best_blocks(machine, smallest, cycles, (rows, columns, depth), batches, gathered, slabs)
+    return _best_blocks(machine, smallest, cycles, (rows, columns, depth), batches, copies, slabs)
 
 
 def _best_blocks(
@@ -152,7 +174,7 @@ def _best_blocks(
     in_cache: float,
     size: tuple[int, int, int],
     batches: int,
-    gathered: bool,
+    copies: float,
     slabs: tuple[int, int] = (1, 0),
 ) -> tuple[float, Blocking]:
     """The tasks' size for a product that would take `in_cache` cycles if memory were no limit.
@@ -166,7 +188,7 @@ def _best_blocks(
     def cycles(blocking: Blocking) -> float:
         row_blocks, column_blocks = ceil_div(rows, blocking.rows), ceil_div(columns, blocking.columns)
         steps = (rows + row_blocks * below) * depth // slabs[0]
-        fetching = column_blocks * steps * (2 / machine.isa.lanes if gathered else 0.1)
+        fetching = column_blocks * steps * (copies * COPY_CYCLES / machine.isa.lanes or 0.1)
         total = _with_weights(machine, in_cache, weight_bytes, row_blocks) + fetching
         return _spread(machine, total * batches, row_blocks * column_blocks * batches)
 

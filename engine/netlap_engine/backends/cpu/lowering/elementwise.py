@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from netlap_engine import ops
 from netlap_engine.backends.cpu import packing
-from netlap_engine.backends.cpu.chains import TERMS, Chain, fused_activations
+from netlap_engine.backends.cpu.chains import TERMS, Chain
 from netlap_engine.backends.cpu.elements import Element
 from netlap_engine.backends.cpu.kernels.base import LINE
 from netlap_engine.backends.cpu.kernels.maps import Interleave, Map, Term, Transposing, in_a_row
@@ -144,6 +144,17 @@ def as_pixels(plan: CpuPlan, view: View, evenly_spaced: bool = False, element: E
     return view if ready else rearranged(plan, view, channels_last(len(view.shape)), element)
 
 
+def as_rows(plan: CpuPlan, view: View, width: int) -> View:
+    """As a matrix with `width` adjacent values in a row, taken in row-major order."""
+    shape = (view.size // width, width)
+    rows = view.reshaped(shape)
+    if rows is not None and (rows.strides[1] == 1 or width == 1):
+        return rows
+    copy = View.fresh(shape, element=view.element)
+    apply(plan, copy.split(view.shape), [view])
+    return copy
+
+
 @lowers(ops.Constant, ops.Identity, ops.Slice, ops.Transpose, ops.Broadcast, when=any_type)
 def nothing(plan: CpuPlan, node: Node, op: Op, output: View) -> None:
     """The layout has made it a view, so there is nothing to launch."""
@@ -155,20 +166,9 @@ def quantize(plan: CpuPlan, node: Node, op: ops.Quantize, output: View) -> None:
         apply(plan, output, [plan.operand(node)])
 
 
-@lowers(Chain, *TERMS, when=any_type, writes_anywhere=True)  # all of which arrive as a Chain
+@lowers(Chain, *TERMS, ops.Affine, ops.BatchNorm, when=any_type, writes_anywhere=True)  # as a Chain
 def chain(plan: CpuPlan, node: Node, op: Chain, output: View) -> None:
     evaluate(plan, output, [plan.views[name] for name in node.inputs], op.terms)
-
-
-@lowers(ops.Affine, ops.BatchNorm, writes_anywhere=True)  # which arrives as an Affine
-def affine(plan: CpuPlan, node: Node, op: ops.Affine, output: View) -> None:
-    channels = output.shape[op.axis]
-    shape = (channels, *[1] * (len(output.shape) - op.axis - 1))
-    scale, bias = (
-        View.contiguous(packing.vector(node.weights.get(role), channels).buffer, shape)
-        for role in ("scale", "bias")
-    )
-    apply(plan, output, [plan.operand(node), scale, bias], ["mul", "add", *fused_activations(node)])
 
 
 @lowers(ops.Reshape, when=any_type)

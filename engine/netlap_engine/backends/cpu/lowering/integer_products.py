@@ -19,10 +19,10 @@ from netlap_engine.backends.cpu.kernels.arithmetic import (
 )
 from netlap_engine.backends.cpu.kernels.base import LINE
 from netlap_engine.backends.cpu.kernels.finish import ENDS, Finish
-from netlap_engine.backends.cpu.lowering.elementwise import apply, as_pixels, constant, surround
+from netlap_engine.backends.cpu.lowering.elementwise import apply, as_pixels, as_rows, constant, surround
 from netlap_engine.backends.cpu.lowering.jobs import ProductJob
 from netlap_engine.backends.cpu.lowering.plan import CpuPlan
-from netlap_engine.backends.cpu.lowering.products import as_rows, windowed_product
+from netlap_engine.backends.cpu.lowering.products import windowed_product
 from netlap_engine.backends.cpu.lowering.registry import any_type, lowers
 from netlap_engine.backends.cpu.rescaled import Rescaled
 from netlap_engine.backends.cpu.views import View, channels_last

@@ -1,14 +1,17 @@
 """What all product kernels share: the arithmetic, the weights, and the way from a sum to the output."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from netlap_engine import ops
 from netlap_engine.backends.cpu import packing
+from netlap_engine.backends.cpu.chains import Chain
 from netlap_engine.backends.cpu.elements import Prescaled
 from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
-from netlap_engine.backends.cpu.kernels.finish import ENDS, Finish
+from netlap_engine.backends.cpu.kernels.finish import ENDS, Ending, Finish
+from netlap_engine.backends.cpu.lowering.elementwise import as_rows
 from netlap_engine.backends.cpu.lowering.plan import CpuPlan
 from netlap_engine.backends.cpu.machine import Machine
 from netlap_engine.backends.cpu.views import View
@@ -41,9 +44,15 @@ def job_for(plan: CpuPlan, node: Node, finish: Finish, **ends: View | None) -> P
     """`finish` has the pitches of `ends`, and gets the node's activations here."""
     first, final = node.epilogue.activation, node.epilogue.final
     assert isinstance(first, ops.Activation | ops.Quantize | None)
-    assert isinstance(final, ops.Activation | None)
+    assert isinstance(final, ops.Activation | Chain | None)
     weight, bias, source = node.weights["weight"], node.weights.get("bias"), plan.operand(node).element
-    finish = replace(finish, activation=first, final=final)
+    operands = [_by_pixel_and_filter(plan, node, name) for name in node.epilogue.operands]
+    if isinstance(final, Chain):
+        ending = Ending(final.terms, tuple((view.strides[0], view.strides[1]) for view in operands))
+        finish = replace(finish, activation=first, final=ending)
+        ends |= zip(ending.arguments, operands, strict=True)
+    else:
+        finish = replace(finish, activation=first, final=final)
     job = ProductJob(plan.machine, plan.operand(node), weight, finish, {**dict.fromkeys(ENDS), **ends})
     filters = weight.shape[0]
     if not (source.grid and isinstance(weight, Quantized)):
@@ -55,6 +64,16 @@ def job_for(plan: CpuPlan, node: Node, finish: Finish, **ends: View | None) -> P
     job.ends["scale"] = packing.vector(_times(weight.steps, factor / source.grid.scale), filters)
     job.ends["shift"] = packing.vector(bias and _times(bias, factor), filters)
     return job
+
+
+def _by_pixel_and_filter(plan: CpuPlan, node: Node, name: str) -> View:
+    """An operand of the node's epilogue as a matrix, along each axis of which it may stand still."""
+    shape = plan.views[node.name].shape
+    view, axis = plan.views[name], node.op.filter_axis(shape)
+    view = view.split((1,) * (len(shape) - len(view.shape)) + view.shape)
+    order = (*(each for each in range(len(shape)) if each != axis), axis)
+    matrix = as_rows(plan, view.transposed(order), view.shape[axis])
+    return matrix.broadcast((math.prod(shape) // shape[axis], shape[axis]))
 
 
 def _times(weight: Weight, factor: float) -> Weight:
@@ -85,14 +104,14 @@ def _in_output_steps(job: ProductJob) -> tuple[ProductJob, float]:
         else each
         for each in activations
     )
-    assert not isinstance(final, ops.Quantize)
+    assert not isinstance(first, Ending) and not isinstance(final, ops.Quantize)
     ends = {**job.ends, "output": job.output.on(Prescaled(zero=grid.zero, low=low, high=high))}
     if residual and (own := residual.element.grid):
         ends["residual"] = residual.on(replace(own, scale=own.scale / grid.scale))
     return replace(job, finish=replace(finish, activation=first, final=final), ends=ends), grid.scale
 
 
-def _can_scale(activation: ops.Activation | ops.Quantize | None) -> bool:
+def _can_scale(activation: ops.Activation | ops.Quantize | Ending | None) -> bool:
     if isinstance(activation, ops.Activation):
         return activation.kind in ("relu", "leaky") or (
             activation.kind == "clip" and activation.alpha <= activation.beta

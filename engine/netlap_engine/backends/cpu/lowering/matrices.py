@@ -1,7 +1,7 @@
 """Products of two computed tensors. Neither can be packed beforehand, so only AMX makes bf16 worth it."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +16,7 @@ from netlap_engine.backends.cpu.kernels.attention import QUERIES, Attend, Matric
 from netlap_engine.backends.cpu.kernels.base import LINE
 from netlap_engine.backends.cpu.kernels.finish import ENDS, Finish
 from netlap_engine.backends.cpu.kernels.gemm import Batch, Gemm
+from netlap_engine.backends.cpu.kernels.linear_attention import TOKENS, AttendLinearly
 from netlap_engine.backends.cpu.kernels.tile import UNROLL, Tile
 from netlap_engine.backends.cpu.lowering import costs
 from netlap_engine.backends.cpu.lowering.elementwise import apply, constant, rearranged, surround
@@ -24,6 +25,7 @@ from netlap_engine.backends.cpu.lowering.registry import lowers
 from netlap_engine.backends.cpu.views import Packed, View
 from netlap_engine.graph import Node
 from netlap_engine.passes.attention import Attention
+from netlap_engine.passes.linear_attention import LinearAttention
 from netlap_engine.rounding import ceil_div, round_up
 
 MOST_KEYS = 128  # in a block, so that its scores stay in L1
@@ -62,10 +64,7 @@ def attention(plan: CpuPlan, node: Node, op: Attention, output: View) -> None:
         if values.strides[-1] != 1 or width % arithmetic.lanes or values.element != FLOAT32:
             values = _in_whole_vectors(plan, values)
     views = [output, _in_rows(plan, queries), keys, values, *(_by_key(plan, mask) for mask in masks)]
-    operands = []
-    for view in views:
-        *steps, row, column = view.broadcast((*batch, *view.shape[-2:])).strides
-        operands.append(Matrices(tuple(steps), row, column))
+    operands = tuple(_matrices(view, batch) for view in views)
 
     def best(tiles: Iterable[Tile], *size: int) -> Tile:
         return min(tiles, key=lambda tile: costs.product_cycles(arithmetic, tile, *size))
@@ -76,10 +75,29 @@ def attention(plan: CpuPlan, node: Node, op: Attention, output: View) -> None:
         ceil_div(length, ceil_div(length, MOST_KEYS)), RUN if on_amx else math.lcm(scoring.rows, UNROLL)
     )
     sizes = tuple(batch), count, length, depth, width
-    kernel = (AmxAttend if on_amx else Attend)(
-        arithmetic, *sizes, op.scale, tuple(operands), scoring, mixing, block
-    )
+    kernel = (AmxAttend if on_amx else Attend)(arithmetic, *sizes, op.scale, operands, scoring, mixing, block)
     plan.launch(kernel, **dict(zip(kernel.arguments, views, strict=True)))
+
+
+@lowers(LinearAttention)
+def linear_attention(plan: CpuPlan, node: Node, op: LinearAttention, output: View) -> None:
+    (*batch, count, width), (length, depth) = output.shape, plan.operand(node, 1).shape[-2:]
+    views = [output]
+    for view in (plan.views[name] for name in node.inputs):
+        views.append(view if view.strides[-1] == 1 else rearranged(plan, view, range(len(view.shape))))
+    arithmetic = Arithmetic(plan.machine.isa)
+    tile = min(
+        (tile for tile in costs.tiles(arithmetic) if TOKENS % tile.rows == 0),
+        key=lambda tile: costs.product_cycles(arithmetic, tile, count, width, depth),
+    )
+    operands = tuple(_matrices(view, batch) for view in views)
+    kernel = AttendLinearly(arithmetic, op, tuple(batch), count, length, depth, width, operands, tile)
+    plan.launch(kernel, **dict(zip(kernel.arguments, views, strict=True)))
+
+
+def _matrices(view: View, batch: Sequence[int]) -> Matrices:
+    *steps, row, column = view.broadcast((*batch, *view.shape[-2:])).strides
+    return Matrices(tuple(steps), row, column)
 
 
 def _in_whole_runs(plan: CpuPlan, view: View) -> View:

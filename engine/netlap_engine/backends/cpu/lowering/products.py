@@ -11,9 +11,10 @@ from netlap_engine.backends.cpu import packing
 from netlap_engine.backends.cpu.elements import FLOAT32
 from netlap_engine.backends.cpu.kernels import amx
 from netlap_engine.backends.cpu.kernels.finish import Finish
-from netlap_engine.backends.cpu.kernels.gemm import Batch, Gather, Gemm
+from netlap_engine.backends.cpu.kernels.gemm import Batch, Gemm
+from netlap_engine.backends.cpu.kernels.left_rows import Gather, Prologue
 from netlap_engine.backends.cpu.lowering import costs
-from netlap_engine.backends.cpu.lowering.elementwise import apply
+from netlap_engine.backends.cpu.lowering.elementwise import as_rows
 from netlap_engine.backends.cpu.lowering.jobs import ProductJob, job_for
 from netlap_engine.backends.cpu.lowering.plan import CpuPlan
 from netlap_engine.backends.cpu.lowering.registry import lowers
@@ -23,8 +24,15 @@ from netlap_engine.rounding import ceil_div, round_up
 
 
 def windowed_product(
-    plan: CpuPlan, window: ops.Window, groups: int, source: View, job: ProductJob, size: tuple[int, int]
+    plan: CpuPlan,
+    window: ops.Window,
+    groups: int,
+    source: View,
+    job: ProductJob,
+    size: tuple[int, int],
+    prologue: Prologue | None = None,
 ) -> None:
+    """The job's `ends` have a prologue's arguments too."""
     image, arithmetic = source.image, job.arithmetic
     channels, filters = image.channels // groups, job.weight.shape[0] // groups
     rows, steps = math.prod(size), ceil_div(channels * window.taps, arithmetic.pack)
@@ -34,6 +42,7 @@ def windowed_product(
     depth, is_integer = steps * arithmetic.pack, arithmetic.totals.is_integer
     in_place = (
         window == ops.Window((1, 1))
+        and not prologue
         and image.row == size[1] * image.pixel
         and image.pixel > 0  # what is read beyond the last row must lie after it
         and source.element == arithmetic.operand(source.element)
@@ -42,13 +51,20 @@ def windowed_product(
     if in_place and source.element != FLOAT32:
         read_rows = round_up(rows, amx.SIDE) if on_amx else rows
         source.reserve((read_rows - 1) * image.pixel + image.channels - channels + depth)
-    problem = job.machine, rows, filters, steps, groups, not in_place
+    problem = (
+        job.machine,
+        rows,
+        filters,
+        steps,
+        groups,
+        costs.copies_in(prologue) if prologue else not in_place,
+    )
     slab_rows = window.dilation[0] * size[1]
     _, blocking = costs.plan_amx(*problem, (slabs, slab_rows)) if on_amx else costs.plan_gemm(*problem)
     blocking = replace(blocking, waits_in_output=job.output.element == arithmetic.totals)
     width = blocking.tile.columns
     gathered = replace(window, kernel=(window.kernel[0] // slabs, window.kernel[1]))
-    a = image.pixel if in_place else Gather(replace(image, channels=channels), gathered, size[1])
+    a = image.pixel if in_place else prologue or Gather(replace(image, channels=channels), gathered, size[1])
     batches = (Batch(groups, channels, round_up(filters, width) * depth, filters, filters),) * (groups > 1)
     pitches = a, width * arithmetic.pack, width * depth
     fields = arithmetic, rows, filters, steps, *pitches, blocking, job.finish, batches
@@ -57,31 +73,28 @@ def windowed_product(
     plan.launch(kernel, a=source, b=weights, **job.ends)
 
 
-def as_rows(plan: CpuPlan, view: View, width: int) -> View:
-    """As a matrix with `width` adjacent values in a row, taken in row-major order."""
-    shape = (view.size // width, width)
-    rows = view.reshaped(shape)
-    if rows is not None and (rows.strides[1] == 1 or width == 1):
-        return rows
-    copy = View.fresh(shape, element=view.element)
-    apply(plan, copy.split(view.shape), [view])
-    return copy
+def row_by_row(plan: CpuPlan, rows: View, job: ProductJob, prologue: Prologue | None = None) -> None:
+    """A 1x1 convolution over the rows of a matrix."""
+    count, depth = rows.shape
+    pixels = rows.transposed((1, 0)).split((depth, 1, count))
+    windowed_product(plan, ops.Window((1, 1)), 1, pixels, job, (1, count), prologue)
+
+
+def job_of_rows(plan: CpuPlan, node: Node, output: View) -> ProductJob:
+    filters, added = node.weights["weight"].shape[0], node.epilogue.residual
+    residual = None if added is None else as_rows(plan, plan.views[added], filters)
+    pitch = output.split((output.size // filters, filters)).strides[0]
+    finish = Finish(pitch, residual_pitch=residual.strides[0] if residual else None)
+    return job_for(plan, node, finish, residual=residual, output=output)
 
 
 @lowers(ops.Linear, ops.Dense)
 def linear(plan: CpuPlan, node: Node, op: ops.Linear | ops.Dense, output: View) -> None:
-    """A 1x1 convolution over the rows; or, for a dense layer on an image, one window that covers it."""
-    filters, depth = node.weights["weight"].shape
-    added = node.epilogue.residual
-    residual = None if added is None else as_rows(plan, plan.views[added], filters)
-    pitch = output.split((output.size // filters, filters)).strides[0]
-    finish = Finish(pitch, residual_pitch=residual.strides[0] if residual else None)
-    job = job_for(plan, node, finish, residual=residual, output=output)
+    """A dense layer on an image is one window that covers it."""
+    job = job_of_rows(plan, node, output)
     source = job.source
     is_image = len(source.shape) >= 3 and math.prod(source.shape[:-3]) == 1
     if isinstance(op, ops.Dense) and is_image and source.image.channel == 1:
         windowed_product(plan, ops.Window((source.shape[-2], source.shape[-1])), 1, source, job, (1, 1))
     else:
-        rows = as_rows(plan, source, depth)
-        pixels = rows.transposed((1, 0)).split((depth, 1, rows.shape[0]))
-        windowed_product(plan, ops.Window((1, 1)), 1, pixels, job, (1, rows.shape[0]))
+        row_by_row(plan, as_rows(plan, source, job.weight.shape[1]), job)

@@ -87,9 +87,8 @@ def softmax(plan: CpuPlan, node: Node, op: ops.Softmax, output: View) -> None:
 @lowers(ops.LayerNorm, writes_anywhere=True)
 def layer_norm(plan: CpuPlan, node: Node, op: ops.LayerNorm, output: View) -> None:
     source = plan.operand(node)
-    kernel = LayerNorm(
-        **walk(plan, *whole_lines(output, source, len(source.shape) - 1), 2), epsilon=op.epsilon
-    )
+    fields = walk(plan, *whole_lines(output, source, len(source.shape) - 1), 2)
+    kernel = LayerNorm(**fields, epsilon=op.epsilon, centred=op.centred)
     scale, bias = (packing.vector(node.weights.get(role), source.shape[-1]) for role in ("scale", "bias"))
     plan.launch(kernel, output=output, source=source, scale=scale, bias=bias)
 

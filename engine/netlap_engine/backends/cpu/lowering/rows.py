@@ -11,7 +11,9 @@ from dataclasses import dataclass, replace
 from netlap_engine.backends.base import Step
 from netlap_engine.backends.cpu.kernels.base import LINE, Kernel
 from netlap_engine.backends.cpu.kernels.depthwise import Depthwise
+from netlap_engine.backends.cpu.kernels.finish import Ending
 from netlap_engine.backends.cpu.kernels.gemm import Blocking, Gemm
+from netlap_engine.backends.cpu.kernels.left_rows import Gather
 from netlap_engine.backends.cpu.kernels.staged import ByRows, Layer
 from netlap_engine.backends.cpu.kernels.stem import Stem
 from netlap_engine.backends.cpu.lowering import costs
@@ -92,7 +94,7 @@ def _link(step: Step, launch: Launch) -> _Link | None:
 
 
 def _for_one_row(kernel: Gemm, width: int) -> Gemm | None:
-    if not isinstance(kernel.a, int) or kernel.batches:
+    if isinstance(kernel.a, Gather) or kernel.batches:
         return None
     tile = costs.tile_for_few_rows(
         kernel.arithmetic, kernel.blocking.tile, width, kernel.columns, kernel.depth
@@ -127,7 +129,7 @@ def _pays(chain: Sequence[_Link], machine: Machine) -> bool:
 
 def _as_one(chain: Sequence[_Link], machine: Machine) -> Work:
     rings = {link.source.buffer: link.ring_words for link in chain[1:]}
-    staging = Staging(2, rings)
+    staging = Staging(rings)
     for link in chain:
         staging.add(*_in_rings(link, rings))
     layers = tuple(link.layer for link in chain)
@@ -159,4 +161,9 @@ def _in_rings(link: _Link, rings: dict[Buffer, int]) -> tuple[Launch, dict[str, 
     for name in views.keys() & {"a", "residual", "twin", "output"}:
         row = views[name].image.row
         strides[name] = (row, 0) if views[name].buffer not in rings else (0, row * (name == "output"))
+    if isinstance(kernel, Gemm) and isinstance(ending := kernel.finish.final, Ending):
+        strides |= {
+            name: (pixel * kernel.rows, 0)
+            for name, (pixel, _) in zip(ending.arguments, ending.strides, strict=True)
+        }
     return launch, strides

@@ -167,7 +167,10 @@ def _layer_norm(node: Context) -> str:
 @translates("RMSNormalization", inputs=2, axis=ANY, epsilon=ANY)
 def _rms_norm(node: Context) -> str:
     x, axes = node.tensor(), tuple(range(node.axis(node["axis"]), len(node.shape())))
-    return node.combine("mul", lowering.rms_norm(node.graph, x, axes, node["epsilon"]), node.tensor(1))
+    x = lowering.rms_norm(node.graph, x, axes, node["epsilon"])
+    if node.is_known(1) and node.shape(1) == node.shape()[-1:]:
+        return node.graph.add(ops.Affine(axes[-1]), x, weights={"scale": node.weight(1)})
+    return node.combine("mul", x, node.tensor(1))
 
 
 @translates("LRN", size=ANY, alpha=ANY, beta=ANY, bias=ANY)
