@@ -1,8 +1,10 @@
 """Files whose bytes are used in place. Touching one that has shrunk kills the process, so ask first."""
 
 import contextlib
+import ctypes
 import mmap
 import os
+import re
 import weakref
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -58,6 +60,19 @@ def release_pages() -> None:
         if (mapped := reference()) is not None:
             with contextlib.suppress(OSError, ValueError):  # it is closed
                 mapped.madvise(mmap.MADV_DONTNEED)
+
+
+def release_library(name: str) -> None:
+    """Likewise for a shared library's code and constants. Pages that the loader wrote to are "Anonymous"."""
+    try:
+        mappings = Path("/proc/self/smaps").read_text(errors="replace")
+    except OSError:  # only Linux has it
+        return
+    heading = rf"^(\w+)-(\w+) r-.p .*/{name}[^/\n]*\n(?:\w+:.*\n)*?Anonymous: +(\d+)"
+    for start, stop, written in re.findall(heading, mappings, re.MULTILINE):
+        if written == "0":
+            span = ctypes.c_void_p(int(start, 16)), ctypes.c_size_t(int(stop, 16) - int(start, 16))
+            ctypes.CDLL(None).madvise(*span, mmap.MADV_DONTNEED)
 
 
 def require_unchanged(values: object) -> None:

@@ -12,7 +12,7 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 from llvmlite.binding import ffi
 
-from netlap_engine import cache, forking
+from netlap_engine import cache, forking, mapped
 from netlap_engine.backends.cpu import host
 from netlap_engine.backends.cpu.crew import Crew
 from netlap_engine.backends.cpu.isa import InstructionSet
@@ -62,6 +62,8 @@ class Compiler:
             for function in missing:
                 module = self._parse(function, symbols[function], llvm.create_context())
                 crew.add(functools.partial(emit, function, module))
+            if not missing:
+                mapped.release_library("libllvmlite")
             meanwhile()
         for function in missing:
             self.all_cached = False
@@ -103,6 +105,7 @@ class Library:
         self.addresses: dict[Definable, int] = {
             function: self._engine.get_function_address(symbol) for function, (symbol, _) in objects.items()
         }
+        mapped.release_library("libllvmlite")
 
 
 def _emit_object(machine: Any, module: Any) -> bytes:

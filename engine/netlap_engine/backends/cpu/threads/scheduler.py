@@ -73,7 +73,7 @@ class Run:
                 pool.work_alone(first)
             with code.when(~is_alone):
                 pool.write("finished", 0)
-                pool.open(first)
+                pool.open(first, code.int(0))
                 pool.work(code.int(0), until="finished")
         code.finish()
 
@@ -115,9 +115,7 @@ class _Pool:
             code.loop(first, self.read("stop")) as launch,
             code.loop(0, self._launch(launch, "tasks")) as task,
         ):
-            self._call(
-                self._launch(launch, "kernel"), self._launch(launch, "arguments"), task, self.read("scratch")
-            )
+            self._run_task(launch, task, 0)
 
     def work(self, thread: Int, until: str) -> None:
         with self.code.repeat() as again:
@@ -128,8 +126,8 @@ class _Pool:
                 self._wait(seen)
             again.append(unfinished)
 
-    def open(self, launch: Int) -> None:
-        code, threads = self.code, self.read("threads")
+    def open(self, launch: Int, opener: Int) -> None:
+        code, threads, launch = self.code, self.read("threads"), self._after_single_tasks(launch, opener)
         exists = launch < self.read("stop")
         with code.when(exists):
             tasks = self._launch(launch, "tasks")
@@ -161,14 +159,29 @@ class _Pool:
                 claim = self._add("queues", 1, owner)
                 with code.when(self._has_task(claim), tally):
                     launch = claim // _TASK_RANGE**2
-                    scratch = self.read("scratch") + thread * self.read("scratch_bytes")
-                    kernel, arguments = self._launch(launch, "kernel"), self._launch(launch, "arguments")
-                    self._call(kernel, arguments, claim % _TASK_RANGE, scratch)
+                    self._run_task(launch, claim % _TASK_RANGE, thread)
                     tally[:] = tally[0] + 1, launch
                 again.append(self._has_task(claim + 1))
         done, launch = tally
         with code.when(done > 0), code.when(self._add("remaining", 0 - done).equals(done)):
-            self.open(launch + 1)
+            self.open(launch + 1, thread)
+
+    def _after_single_tasks(self, launch: Int, thread: Int) -> Int:
+        """Runs the launches from here on that have one task, which the other threads need not hear of."""
+        code, stop, upcoming = self.code, self.read("stop"), [launch]
+
+        def is_single(launch: Int) -> Flag:
+            return (launch < stop) & self._launch(launch.at_most(stop - 1), "tasks").equals(1)
+
+        with code.when(is_single(launch), upcoming), code.repeat(upcoming) as again:
+            self._run_task(upcoming[0], 0, thread)
+            upcoming[0] += 1
+            again.append(is_single(upcoming[0]))
+        return upcoming[0]
+
+    def _run_task(self, launch: Int, task: Index, thread: Index) -> None:
+        scratch = self.read("scratch") + self.read("scratch_bytes") * thread
+        self._call(self._launch(launch, "kernel"), self._launch(launch, "arguments"), task, scratch)
 
     def _wait(self, seen: Int) -> None:
         """Until the epoch moves on: spin for a while, then sleep."""
