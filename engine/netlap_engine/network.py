@@ -15,11 +15,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netlap_engine import forking, formats, mapped, synthetic
-from netlap_engine.backends import build_in_background, build_program, is_gpu
+from netlap_engine.backends import build_in_background, build_program
 from netlap_engine.backends.base import BuildOptions, Program, Progress
 from netlap_engine.backends.layerwise import Callback, LayerwiseProgram
 from netlap_engine.calibration import calibrated, calibrated_for_timing, lacks_scales, with_synthetic_scales
-from netlap_engine.errors import NetlapWarning, UnsupportedError, UsageError, nearest
+from netlap_engine.errors import NetlapWarning, UsageError, nearest
 from netlap_engine.formats.source import Calibrated, Source, build_with_constants
 from netlap_engine.graph import Graph, converted
 from netlap_engine.passes.quantize import dequantize, is_quantized
@@ -109,8 +109,6 @@ class Network:
             pinned = None if cpus is None else _integers(cpus, "cpus")
             precision = _precision_for(whole, precision)
             options = BuildOptions(device, precision, threads, pinned, _progress_of(tune))
-            if precision == "int8" and is_gpu(device):
-                raise UnsupportedError("Vulkan has no int8 kernels; ask for fp16 or fp32, or for the CPU")
             for_timing = precision == "int8" and (lacks_scales(whole) or not is_quantized(whole))
             began = time.perf_counter()
             graph = self._in_precision(whole, outputs, precision)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netlap_engine import forking
-from netlap_engine.backends.base import Program, Settings, Step, Timing
+from netlap_engine.backends.base import Buffers, Program, Settings, Step, Timing
 from netlap_engine.errors import UsageError
 from netlap_engine.graph import Graph, Tensor, converted, format_shape
 from netlap_engine.synthetic import make_inputs
@@ -30,6 +30,9 @@ class Runner:
         self.output_types = {name: graph.dtype(name) for name in graph.outputs}
         self._inputs = graph.input_tensors
         self._exact = [(name, each.shape, np.dtype(each.dtype)) for name, each in self._inputs.items()]
+        self._ends = self._inputs, {name: graph.tensors[name] for name in graph.outputs}
+        self._buffers: Buffers | None = None
+        self._are_mapped = False
         self._described = program.settings, program.steps  # for when it is closed
         self._program: Program | None = program
         self._lock = forking.new_lock()
@@ -55,6 +58,27 @@ class Runner:
         with self._lock:
             return self._open().run(arrays)
 
+    def buffers(self) -> Buffers:
+        """(inputs, outputs): the arrays that `run_in_place` reads and overwrites, by name.
+
+        On a GPU they are its mapped memory, which spares two copies. Reading these inputs is then very slow.
+        """
+        with self._lock:
+            program = self._open()
+            if self._buffers is None:
+                own = program.buffers()
+                self._buffers, self._are_mapped = own or Buffers(*map(_zeros, self._ends)), own is not None
+            return Buffers(*map(dict, self._buffers))
+
+    def run_in_place(self) -> None:
+        with self._lock:
+            inputs, outputs = self.buffers()
+            if self._are_mapped:
+                self._open().run_in_place()
+                return
+            for name, values in self._open().run(inputs).items():
+                outputs[name][...] = values
+
     def profile(self, inputs: Inputs) -> Timing:
         """Run once and time each of `steps`. This is a little slower than `run`."""
         arrays = self._checked(inputs)
@@ -67,7 +91,7 @@ class Runner:
     def close(self) -> None:
         with self._lock:
             self._description()
-            self._program = None
+            self._program = self._buffers = None
             self._release()
 
     def __enter__(self) -> Runner:
@@ -113,6 +137,10 @@ def checked_inputs(inputs: Inputs, tensors: Mapping[str, Tensor]) -> dict[str, V
             wanted, given = format_shape(tensor.shape), format_shape(array.shape)
             raise UsageError(f"input {name!r} must have shape {wanted}, not {given}")
     return arrays
+
+
+def _zeros(tensors: Mapping[str, Tensor]) -> dict[str, Values]:
+    return {name: np.zeros(tensor.shape, tensor.dtype) for name, tensor in tensors.items()}
 
 
 def _close(program: Program, lock: threading.RLock) -> None:

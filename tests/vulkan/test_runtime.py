@@ -151,7 +151,7 @@ def test_a_tensor_too_large_to_bind_is_computed_on_the_cpu(gpu, monkeypatch):
         ("vulkan:99", "fp32", DeviceError, "there is no vulkan:99"),
         ("vulkan:-1", "fp32", UsageError, "unknown device"),
         ("vulkan:", "fp32", UsageError, "unknown device"),
-        ("vulkan:0", "int8", UnsupportedError, "fp32 or fp16, not int8"),
+        ("vulkan:0", "bf16", UnsupportedError, "fp16 or int8, not bf16"),
     ],
 )
 def test_what_cannot_be_had_is_an_error(gpu, device, precision, error, message):

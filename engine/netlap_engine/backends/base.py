@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from netlap_engine.graph import Graph, Node
 from netlap_engine.weights import Shape, Values
@@ -74,6 +74,13 @@ class Timing:
         return self.wall_ms - self.upload_ms - sum(self.steps_ms) - self.download_ms
 
 
+class Buffers(NamedTuple):
+    """A runner's own arrays, by name."""
+
+    inputs: dict[str, Values]
+    outputs: dict[str, Values]
+
+
 class Program(ABC):
     """A graph made ready for one device.
 
@@ -92,6 +99,13 @@ class Program(ABC):
     @abstractmethod
     def profile(self, inputs: Mapping[str, Values]) -> Timing:
         """Run once, timing every step."""
+
+    def buffers(self) -> Buffers | None:
+        """What `run_in_place` reads and writes, if a caller can reach all inputs and outputs there."""
+        return None
+
+    def run_in_place(self) -> None:
+        raise NotImplementedError
 
     def wait(self) -> None:  # noqa: B027 - most programs are complete from the start
         """Block until any work in the background has ended. It may be called during another call."""

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from netlap_engine.passes.fold import scale_and_shift
 from netlap_engine.passes.rewrite import Rewriter, standing_for
 from netlap_engine.weights import Array, Shape, Weight
 
+Fits = Callable[[int, int, int], bool]  # of a query's and a value's length, and the number of masks
 _FEWEST_QUERIES = 4  # they are the lanes of a kernel
 _MOST_STEPS = 4  # additions and reshapes between the scores and their softmax
 
@@ -37,7 +38,7 @@ class Attention(Op):
         return ops.Softmax(scores.ndim - 1).reference([scores], {}) @ values
 
 
-def fuse_attention(rewriter: Rewriter, node: Node) -> Node | None:
+def fuse_attention(rewriter: Rewriter, node: Node, fits: Fits = lambda *_: True) -> Node | None:
     softmax = rewriter.private(node.inputs[0], ops.Softmax) if isinstance(node.op, ops.MatMul) else None
     shape = rewriter.shape(node.inputs[0]) if softmax else ()
     if not softmax or softmax.op != ops.Softmax(len(shape) - 1) or shape[-2] < _FEWEST_QUERIES:
@@ -46,6 +47,8 @@ def fuse_attention(rewriter: Rewriter, node: Node) -> Node | None:
         scores, scale = _unscaled(rewriter, scores, parts)
         product = rewriter.private(scores, ops.MatMul)
         if not product or rewriter.shape(scores) != shape:
+            continue
+        if not fits(rewriter.shape(product.inputs[0])[-1], rewriter.shape(node.name)[-1], len(masks)):
             continue
         queries, query_scale = _unscaled(rewriter, product.inputs[0], parts)
         keys, key_scale = _unscaled(rewriter, product.inputs[1], parts)

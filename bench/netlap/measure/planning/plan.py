@@ -56,7 +56,7 @@ def make_plan(sweep: Sweep, topology: Topology, survey: Callable[[], GpuSurvey] 
             ):
                 obstacle = accelerator if isinstance(accelerator, DeviceError) else subject.obstacle(engine)
                 in_vain = obstacle or not engines.locate(engine).uses_vulkan
-                if gpu and not sweep.device and (in_vain or (precision == "int8" and not sweep.precision)):
+                if gpu and not sweep.device and in_vain:
                     continue  # nobody asked for a cell that is sure to be unsupported
                 how = pace, gpu, sweep.options_for(engine), obstacle
                 plan.cells.append(Planned(subject, engine, device, precision, seat, *how))

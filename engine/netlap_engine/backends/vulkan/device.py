@@ -13,6 +13,8 @@ from typing import Any, TypeVar, cast
 from netlap_engine.backends.vulkan.api import NULL, Handle, call, chain, create, lib, vk
 from netlap_engine.backends.vulkan.gpu import choose
 from netlap_engine.backends.vulkan.instance import (
+    DOT_EXTENSION,
+    IMPORT_EXTENSION,
     MATRIX_EXTENSION,
     PORTABILITY_EXTENSION,
     Instance,
@@ -123,14 +125,19 @@ class Device:
 
 def _create_device(physical: PhysicalDevice) -> Handle:
     extensions = list(physical.extensions & {PORTABILITY_EXTENSION})
-    features = []
-    if physical.gpu.limits.uses_matrices:
+    limits, features = physical.gpu.limits, []
+    if limits.uses_matrices:
         extensions.append(MATRIX_EXTENSION)
         features = [
             vk.VkPhysicalDeviceVulkan12Features(shaderFloat16=True, vulkanMemoryModel=True),
-            vk.VkPhysicalDeviceVulkan13Features(computeFullSubgroups=True),
+            vk.VkPhysicalDeviceSubgroupSizeControlFeatures(computeFullSubgroups=True),
             vk.VkPhysicalDeviceCooperativeMatrixFeaturesKHR(cooperativeMatrix=True),
         ]
+    if limits.dot_product:
+        extensions.append(DOT_EXTENSION)
+        features.append(vk.VkPhysicalDeviceShaderIntegerDotProductFeatures(shaderIntegerDotProduct=True))
+    if limits.imports_memory:
+        extensions.append(IMPORT_EXTENSION)
     queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=physical.queue_family, pQueuePriorities=[1.0])
     info = vk.VkDeviceCreateInfo(pQueueCreateInfos=[queue], ppEnabledExtensionNames=extensions)
     chain(info, *features)

@@ -19,7 +19,17 @@ _FLOORS = {
     "cores": 1,
     "submit_mflop": 1,
     "timeout_ms": 1,
+    "texels": 0,
+    "textures": 0,
+    "winograd_mib": 0,
 }
+_POLICIES = (
+    "cores",
+    "submit_mflop",
+    "timeout_ms",
+    "textures",
+    "winograd_mib",
+)  # others cannot exceed the hardware's
 
 
 @dataclass(frozen=True)
@@ -35,8 +45,15 @@ class Limits:
     subgroup_size: int = 0  # 0: no subgroup operations
     matrix: tuple[int, int, int] | None = None  # M, N and K of a cooperative fp16 product into fp32
     timestamp_bits: int = 0  # 0: no timestamps
-    submit_mflop: int = 500  # the work in one submit, which a watchdog must not mistake for a hang
+    submit_mflop: int = 500  # the work in a submit, which a watchdog must not mistake for a hang
     timeout_ms: int = 30_000  # for one submit
+    measures_submits: bool = False  # only the first then has `submit_mflop`, and its time sizes the others
+    dot_product: bool = False  # of four 8-bit integers, in one instruction
+    texels: int = 65536  # in an image
+    textures: int = 0  # unless 0, the portable products read through images wherever they can
+    winograd_mib: int = 64  # by which transformed weights may exceed the plain ones
+    imports_memory: bool = False  # the GPU can write into the process's own arrays
+    coherent: bool = False  # what the driver calls coherent is neither flushed nor invalidated
 
     @property
     def uses_matrices(self) -> bool:
@@ -61,9 +78,9 @@ class Limits:
             raise UsageError(
                 f"{LIMITS_VARIABLE}: {name} must be a whole number from {_FLOORS[name]} up, not {text!r}"
             )
-        is_policy = name in ("cores", "submit_mflop", "timeout_ms")  # the others cannot exceed the hardware's
-        value = int(text) if is_policy else min(int(text), getattr(self, name))
-        return replace(self, **{name: value})  # type: ignore[arg-type]
+        value = int(text) if name in _POLICIES else min(int(text), getattr(self, name))
+        limits = replace(self, measures_submits=False) if name == "submit_mflop" else self
+        return replace(limits, **{name: value})  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,20 @@
 """Asks the Vulkan loader which devices there are, and what each can do."""
 
+import mmap
 from dataclasses import dataclass, replace
 
 from netlap_engine.backends.vulkan.api import NULL, Handle, call, chain, ffi, lib, listed, text, vk
 from netlap_engine.backends.vulkan.gpu import Gpu, Limits, find_original
 
 MATRIX_EXTENSION = "VK_KHR_cooperative_matrix"
+DOT_EXTENSION = "VK_KHR_shader_integer_dot_product"
+IMPORT_EXTENSION = "VK_EXT_external_memory_host"
 PORTABILITY_EXTENSION = "VK_KHR_portability_subset"  # MoltenVK
 
 Version = tuple[int, int]
 _NEWEST: Version = (1, 3)
 _TYPES = ("other", "integrated", "discrete", "virtual", "software")  # in VkPhysicalDeviceType's order
 _QUEUE_ABILITIES = {1: "graphics", 2: "compute", 4: "transfer"}
-_BROADCOM = 0x14E4
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ class _Inquiry:
             gpu,
             family,
             self._extensions,
-            basics.limits.minStorageBufferOffsetAlignment,
+            max(basics.limits.minStorageBufferOffsetAlignment, basics.limits.minTexelBufferOffsetAlignment),
             basics.limits.maxPerStageDescriptorStorageBuffers,
             f"{basics.vendorID} {basics.deviceID} {gpu.driver} {bytes(basics.pipelineCacheUUID).hex()}",
         )
@@ -111,15 +113,25 @@ class _Inquiry:
             subgroup_size=subgroups.subgroupSize if has_subgroups else 0,
             matrix=self._matrix(),
             timestamp_bits=self._families[family].timestampValidBits if has_timestamps else 0,
-            submit_mflop=self._submit_mflop(),
             timeout_ms=600_000 if self._type == "software" else Limits().timeout_ms,
+            measures_submits=True,
+            dot_product=self._has_dot_product(),
+            texels=limits.maxTexelBufferElements,
+            winograd_mib=self._memory_bytes() >> 24,  # a sixteenth
+            imports_memory=self._imports_memory(),
+            coherent=True,
         )
 
-    def _submit_mflop(self) -> int:
-        """Tenths of a second on a slow GPU of each kind. A Raspberry Pi resets its GPU after 0.5 s."""
-        if self._basics.vendorID == _BROADCOM:
-            return Limits().submit_mflop
-        return 100_000 if self._type == "discrete" else 4_000
+    def _has_dot_product(self) -> bool:
+        """Drivers also offer it where they only emulate it."""
+        feature = self._features("ShaderIntegerDotProductFeatures", (1, 3), DOT_EXTENSION)
+        speeds = self._properties("ShaderIntegerDotProductProperties", (1, 3), DOT_EXTENSION)
+        is_fast = speeds.integerDotProduct4x8BitPackedSignedAccelerated or self._type == "software"
+        return bool(feature.shaderIntegerDotProduct and is_fast and DOT_EXTENSION in self._extensions)
+
+    def _imports_memory(self) -> bool:
+        host = self._properties("ExternalMemoryHostPropertiesEXT", None, IMPORT_EXTENSION)
+        return bool(0 < host.minImportedHostPointerAlignment <= mmap.PAGESIZE)
 
     def _cores(self) -> int:
         if count := self._properties(
@@ -137,6 +149,11 @@ class _Inquiry:
         memory_model = self._features("VulkanMemoryModelFeatures", (1, 2))
         matrices = self._features("CooperativeMatrixFeaturesKHR", (1, 3))
         if not (sizes.computeFullSubgroups and memory_model.vulkanMemoryModel and matrices.cooperativeMatrix):
+            return None
+        if (
+            not self._properties("SubgroupProperties", (1, 1)).supportedOperations
+            & lib.VK_SUBGROUP_FEATURE_SHUFFLE_BIT
+        ):
             return None
         name = "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"
         query = ffi.cast(f"PFN_{name}", lib.vkGetInstanceProcAddr(self._instance, name.encode()))

@@ -1,6 +1,7 @@
 """GPU buffers: which memory each kind gets, where blocks lie in them, and how weights get there."""
 
 import enum
+import mmap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netlap_engine.backends.vulkan import commands
-from netlap_engine.backends.vulkan.api import NULL, Handle, call, ffi, lib, vk
+from netlap_engine.backends.vulkan.api import NULL, Handle, call, chain, ffi, lib, vk
 from netlap_engine.backends.vulkan.commands import Stream
 from netlap_engine.backends.vulkan.device import Device
 from netlap_engine.backends.vulkan.plan.layout import VECTOR_BYTES, Block
@@ -21,8 +22,16 @@ _LARGEST_BUFFER = 256 << 20  # unless one block is larger; Vulkan promises alloc
 _STAGING_BYTES = 8 << 20
 
 _LOCAL = lib.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
-_MAPPED = lib.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | lib.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
-_CACHED = lib.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
+_VISIBLE, _COHERENT = lib.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT, lib.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
+_MAPPED, _CACHED = _VISIBLE | _COHERENT, lib.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
+_WHOLE_SIZE = 2**64 - 1
+_HOST_ALLOCATION = lib.VK_EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT
+_USAGE = (
+    lib.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
+    | lib.VK_BUFFER_USAGE_UNIFORM_TEXEL_BUFFER_BIT
+    | lib.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
+    | lib.VK_BUFFER_USAGE_TRANSFER_DST_BIT
+)
 
 
 class Use(enum.Enum):
@@ -30,25 +39,46 @@ class Use(enum.Enum):
 
     GPU_ONLY = (_LOCAL,)
     HOST_WRITES = (_MAPPED | _LOCAL, _MAPPED)  # the host must never read it: that is 300 times slower
-    HOST_READS = (_MAPPED | _CACHED, _MAPPED)
+    HOST_READS = (_MAPPED | _CACHED, _VISIBLE | _CACHED, _MAPPED)  # Mali's cached memory is not coherent
 
 
 class Buffer:
-    def __init__(self, device: Device, nbytes: int, use: Use, closer: ExitStack) -> None:
-        usage = (
-            lib.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
-            | lib.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
-            | lib.VK_BUFFER_USAGE_TRANSFER_DST_BIT
-        )
-        self.handle = device.create("Buffer", vk.VkBufferCreateInfo(size=nbytes, usage=usage), closer)
-        memory = _allocate(device, vk.vkGetBufferMemoryRequirements(device.handle, self.handle), use)
-        closer.callback(lib.vkFreeMemory, device.handle, memory, NULL)
-        call("vkBindBufferMemory", device.handle, self.handle, memory, 0)
+    """The host calls `invalidate` before it reads what the GPU wrote, and `flush` after it has written.
+
+    With `pages`, the buffer is those of the process.
+    """
+
+    def __init__(
+        self, device: Device, nbytes: int, use: Use, closer: ExitStack, pages: mmap.mmap | None = None
+    ) -> None:
+        self._device = device
         self.mapped: NDArray[np.uint8] = np.empty(0, np.uint8)  # not to be touched after closing
-        if use is not Use.GPU_ONLY:
+        info = vk.VkBufferCreateInfo(size=nbytes, usage=_USAGE)
+        external = vk.VkExternalMemoryBufferCreateInfo(handleTypes=_HOST_ALLOCATION)
+        chain(info, *[external] * (pages is not None))
+        self.handle = device.create("Buffer", info, closer)
+        needs = vk.vkGetBufferMemoryRequirements(device.handle, self.handle)
+        memory, properties = (
+            _allocate(device, needs, use) if pages is None else _imported(device, needs, pages)
+        )
+        closer.callback(_free, device, memory, pages)
+        call("vkBindBufferMemory", device.handle, self.handle, memory, 0)
+        self._incoherent = None
+        if use is not Use.GPU_ONLY and pages is None:
             address = ffi.new("void**")
-            call("vkMapMemory", device.handle, memory, 0, nbytes, 0, address)
+            call("vkMapMemory", device.handle, memory, 0, _WHOLE_SIZE, 0, address)
             self.mapped = np.frombuffer(ffi.buffer(address[0], nbytes), np.uint8)
+            if use is Use.HOST_READS and not (properties & _COHERENT and device.limits.coherent):
+                # A range must be whole atoms of nonCoherentAtomSize, or end with an allocation of its own.
+                self._incoherent = vk.VkMappedMemoryRange(memory=memory, offset=0, size=_WHOLE_SIZE)
+
+    def invalidate(self) -> None:
+        if self._incoherent is not None:
+            call("vkInvalidateMappedMemoryRanges", self._device.handle, 1, ffi.addressof(self._incoherent))
+
+    def flush(self) -> None:
+        if self._incoherent is not None:
+            call("vkFlushMappedMemoryRanges", self._device.handle, 1, ffi.addressof(self._incoherent))
 
 
 @dataclass(frozen=True)
@@ -88,6 +118,7 @@ def upload(device: Device, stream: Stream, blocks: Mapping[Block, Location]) -> 
         staging = Buffer(device, capacity, Use.HOST_READS, closer)
         try:
             for copies in _fill(staging.mapped, _pieces(blocks)):
+                staging.flush()
                 with commands.recording(submit) as recorded:
                     for target, region in copies:
                         lib.vkCmdCopyBuffer(recorded, staging.handle, target.handle, 1, ffi.addressof(region))
@@ -132,23 +163,55 @@ def _bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
-def _allocate(device: Device, needs: Handle, use: Use) -> Handle:
-    """From the first memory type that suits and has room. The driver lists the plainest types first."""
-    properties = vk.vkGetPhysicalDeviceMemoryProperties(device.physical.handle)
-    failure = "it has no suitable memory"
-    for wanted in use.value:
-        for index in range(properties.memoryTypeCount):
-            kind = properties.memoryTypes[index]
-            if not needs.memoryTypeBits >> index & 1 or kind.propertyFlags & wanted != wanted:
-                continue
-            info = vk.VkMemoryAllocateInfo(allocationSize=needs.size, memoryTypeIndex=index)
-            memory = ffi.new("VkDeviceMemory*")
-            try:
-                if needs.size > (room := properties.memoryHeaps[kind.heapIndex].size):
-                    raise DeviceMemoryError(f"it has {room >> 20:,} MiB; try fp16 or a smaller input")
-                call("vkAllocateMemory", device.handle, ffi.addressof(info), NULL, memory)
-            except DeviceMemoryError as error:
-                failure = str(error)
-                break
-            return memory[0]
+def suitable_types(properties: Sequence[int], allowed: int, wishes: Sequence[int]) -> list[int]:
+    """For each wish, the first allowed type that has it. The driver lists the plainest types first."""
+    types = [index for index in range(len(properties)) if allowed >> index & 1]
+    found = (next((index for index in types if properties[index] & wish == wish), None) for wish in wishes)
+    return list(dict.fromkeys(index for index in found if index is not None))
+
+
+def _allocate(
+    device: Device, needs: Handle, use: Use, allowed: int = -1, imported: tuple[Handle, int] | None = None
+) -> tuple[Handle, int]:
+    """From the first memory type that suits and has room; with that type's properties."""
+    offered = vk.vkGetPhysicalDeviceMemoryProperties(device.physical.handle)
+    kinds, failure = offered.memoryTypes[0 : offered.memoryTypeCount], "it has no suitable memory"
+    wishes = (_MAPPED,) if imported else use.value
+    for index in suitable_types(
+        [kind.propertyFlags for kind in kinds], needs.memoryTypeBits & allowed, wishes
+    ):
+        info = vk.VkMemoryAllocateInfo(
+            allocationSize=imported[1] if imported else needs.size, memoryTypeIndex=index
+        )
+        chain(info, *(imported or ())[:1])
+        memory = ffi.new("VkDeviceMemory*")
+        try:
+            if needs.size > (room := offered.memoryHeaps[kinds[index].heapIndex].size):
+                raise DeviceMemoryError(f"it has {room >> 20:,} MiB; try fp16 or a smaller input")
+            call("vkAllocateMemory", device.handle, ffi.addressof(info), NULL, memory)
+        except DeviceMemoryError as error:
+            failure = str(error)
+        else:
+            return memory[0], kinds[index].propertyFlags
     raise DeviceMemoryError(f"cannot allocate {needs.size:,} bytes on {device.physical.gpu.name}: {failure}")
+
+
+def _imported(device: Device, needs: Handle, pages: mmap.mmap) -> tuple[Handle, int]:
+    address, name = (
+        ffi.cast("void*", np.frombuffer(pages, np.uint8).ctypes.data),
+        "vkGetMemoryHostPointerPropertiesEXT",
+    )
+    ask, answer = (
+        ffi.cast(f"PFN_{name}", lib.vkGetDeviceProcAddr(device.handle, name.encode())),
+        vk.VkMemoryHostPointerPropertiesEXT(),
+    )
+    ask(device.handle, _HOST_ALLOCATION, address, ffi.addressof(answer))  # a failure leaves no type allowed
+    info = vk.VkImportMemoryHostPointerInfoEXT(handleType=_HOST_ALLOCATION)
+    info.pHostPointer = address
+    allowed = answer.memoryTypeBits if needs.size <= len(pages) else 0
+    return _allocate(device, needs, Use.HOST_READS, allowed, (info, len(pages)))
+
+
+def _free(device: Device, memory: Handle, pages: mmap.mmap | None) -> None:
+    """`pages` are only kept alive until then."""
+    lib.vkFreeMemory(device.handle, memory, NULL)

@@ -16,10 +16,17 @@ from netlap_engine.backends.vulkan.device import Device
 from netlap_engine.backends.vulkan.plan.dispatch import Dispatch, Kernel
 from netlap_engine.errors import DeviceError, UnsupportedError
 
-PLACES = 7  # in common.glsl's push constants
+PLACES = 8  # in common.glsl's push constants
 PUSH_FORMAT = struct.Struct(f"{1 + 2 * PLACES}I")
 _CACHE_SECTION = "vulkan"
 _MOST_COMPILERS = 16  # threads
+
+BUFFER, IMAGE = lib.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, lib.VK_DESCRIPTOR_TYPE_UNIFORM_TEXEL_BUFFER
+
+
+def descriptor_types(dispatch: Dispatch) -> tuple[int, ...]:
+    images = (1, 2) if dispatch.kernel.texel_bytes else ()
+    return tuple(IMAGE if index in images else BUFFER for index in range(len(dispatch.bindings)))
 
 
 class Pipelines:
@@ -27,15 +34,15 @@ class Pipelines:
         self._device = device
         self._closer = closer
         self._first_users = {dispatch.kernel: dispatch for dispatch in reversed(dispatches)}
-        self._layouts = {count: self._layout(count) for count in {len(each.bindings) for each in dispatches}}
+        self._layouts = {kinds: self._layout(kinds) for kinds in set(map(descriptor_types, dispatches))}
         self._compiled: dict[Kernel, Handle] = {}
         self.from_cache = False
 
     def set_layout(self, dispatch: Dispatch) -> Handle:
-        return self._layouts[len(dispatch.bindings)][0]
+        return self._layouts[descriptor_types(dispatch)][0]
 
     def layout(self, dispatch: Dispatch) -> Handle:
-        return self._layouts[len(dispatch.bindings)][1]
+        return self._layouts[descriptor_types(dispatch)][1]
 
     def pipeline(self, dispatch: Dispatch) -> Handle:
         return self._compiled[dispatch.kernel]
@@ -52,12 +59,12 @@ class Pipelines:
                 initialDataSize=len(saved), pInitialData=data if saved else None
             )
             driver_cache = device.create("PipelineCache", info, scaffolding)
-            names = {kernel.shader for kernel in self._first_users}
+            names = {kernel.binary for kernel in self._first_users}
             modules = {name: self._module(name, scaffolding) for name in names}
             pool = ThreadPoolExecutor(min(len(affinity.current()), _MOST_COMPILERS))
             scaffolding.callback(pool.shutdown, cancel_futures=True)
             jobs = [
-                pool.submit(self._compile, dispatch, modules[kernel.shader], driver_cache)
+                pool.submit(self._compile, dispatch, modules[kernel.binary], driver_cache)
                 for kernel, dispatch in self._first_users.items()
             ]
             yield
@@ -67,9 +74,9 @@ class Pipelines:
             if persist and len(grown := self._cache_content(driver_cache)) > len(saved):
                 cache.write(_CACHE_SECTION, key, grown)
 
-    def _layout(self, bindings: int) -> tuple[Handle, Handle]:
+    def _layout(self, kinds: tuple[int, ...]) -> tuple[Handle, Handle]:
         device, stage = self._device, lib.VK_SHADER_STAGE_COMPUTE_BIT
-        if bindings > device.physical.storage_buffers:
+        if (bindings := kinds.count(BUFFER)) > device.physical.storage_buffers:
             raise UnsupportedError(
                 f"{device.physical.gpu.name} gives a shader {device.physical.storage_buffers} buffers, "
                 f"and this network needs {bindings}"
@@ -77,11 +84,11 @@ class Pipelines:
         slots = [
             vk.VkDescriptorSetLayoutBinding(
                 binding=index,
-                descriptorType=lib.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
+                descriptorType=kind,
                 descriptorCount=1,
                 stageFlags=stage,
             )
-            for index in range(bindings)
+            for index, kind in enumerate(kinds)
         ]
         set_info = vk.VkDescriptorSetLayoutCreateInfo(pBindings=slots)
         set_layout = device.create("DescriptorSetLayout", set_info, self._closer)
@@ -119,7 +126,7 @@ class Pipelines:
     def _cache_key(self) -> str:
         """An entry for each set of kernels: none grows for ever, and processes never undo each other."""
         digest = hashlib.sha256(repr(list(self._first_users)).encode())
-        for name in sorted({kernel.shader for kernel in self._first_users}):
+        for name in sorted({kernel.binary for kernel in self._first_users}):
             digest.update(spirv.load(name).code)
         return f"{self._device.physical.cache_key} {digest.hexdigest()}"
 
@@ -132,13 +139,13 @@ class Pipelines:
 
 
 def _specialisation(kernel: Kernel) -> Handle:
-    declared = spirv.load(kernel.shader).constants
+    declared = spirv.load(kernel.binary).constants
     entries = []
     words: list[int] = []
     for name, value in kernel.constants:
         number, form = declared[name]
         entries.append(vk.VkSpecializationMapEntry(constantID=number, offset=4 * len(words), size=4))
         with np.errstate(over="ignore"):  # a bound beyond fp32's range is infinite
-            words.append(np.array(value, form).view(np.uint32).item())
+            words.append(np.array(value, "f" if form == "f" else "q").astype(form).view(np.uint32).item())
     data = ffi.new("uint32_t[]", words)
     return vk.VkSpecializationInfo(pMapEntries=entries, dataSize=4 * len(words), pData=data)

@@ -38,9 +38,13 @@ def place_weights(
 
 
 def place_own(
-    device: Device, stream: Stream, waves: Sequence[schedule.Wave], closer: ExitStack
+    device: Device,
+    stream: Stream,
+    waves: Sequence[schedule.Wave],
+    closer: ExitStack,
+    of_host: ExitStack | None = None,
 ) -> tuple[Locations, int]:
-    """Everything but the weights, and the size of the arena."""
+    """Everything but the weights, and the size of the arena. Inputs and outputs last as long as `of_host`."""
     dispatches = [each for wave in waves for each in wave]
     offsets, arena_bytes = schedule.arena(waves, memory.alignment(device))
     arena = Buffer(device, max(arena_bytes, 1), Use.GPU_ONLY, closer)
@@ -48,7 +52,7 @@ def place_own(
     locations |= place_filled(device, stream, blocks_of(dispatches, Region.TABLES), closer)
     for region, use in ((Region.INPUT, Use.HOST_WRITES), (Region.OUTPUT, Use.HOST_READS)):
         blocks = blocks_of(dispatches, region)
-        locations.update(zip(blocks, memory.place(device, blocks, use, closer), strict=True))
+        locations.update(zip(blocks, memory.place(device, blocks, use, of_host or closer), strict=True))
     return locations, arena_bytes
 
 

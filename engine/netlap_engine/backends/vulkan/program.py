@@ -2,6 +2,7 @@
 
 import os
 import time
+import weakref
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
@@ -9,12 +10,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from netlap_engine.backends.base import BuildOptions, Program, Progress, Settings, Step, Timing
+from netlap_engine.backends.base import Buffers, BuildOptions, Program, Progress, Settings, Step, Timing
 from netlap_engine.backends.split import Build, build_split
 from netlap_engine.backends.vulkan import placement
 from netlap_engine.backends.vulkan.commands import Stream, Submit
+from netlap_engine.backends.vulkan.deliveries import Deliveries
 from netlap_engine.backends.vulkan.device import Device, open_device
 from netlap_engine.backends.vulkan.gpu import LIMITS_VARIABLE, parse_device
+from netlap_engine.backends.vulkan.pacing import measured_limits
 from netlap_engine.backends.vulkan.pipelines import Pipelines
 from netlap_engine.backends.vulkan.plan import schedule, tiling
 from netlap_engine.backends.vulkan.plan.dispatch import Indices
@@ -34,8 +37,8 @@ _abandoned: list[ExitStack] = []
 def build_for_gpu(graph: Graph, options: BuildOptions, host: Build) -> Program:
     """`host` builds the parts that the GPU cannot run."""
     index, precision = parse_device(options.device), options.precision
-    if precision not in ("fp32", "fp16"):
-        raise UnsupportedError(f"the Vulkan back end computes in fp32 or fp16, not {precision}")
+    if precision not in ("fp32", "fp16", "int8"):
+        raise UnsupportedError(f"the Vulkan back end computes in fp32, fp16 or int8, not {precision}")
     with ExitStack() as closer:
         device = open_device(index, closer)
         return build_split(
@@ -50,11 +53,15 @@ class VulkanProgram(Program):
     def __init__(self, graph: Graph, index: int, precision: str, tune: Progress | None = None) -> None:
         self._closer = ExitStack()
         self._process = os.getpid()
+        self._key = object()
         self._stream: Stream | None = None
         self._inputs: dict[str, Array] = {}  # these and the outputs are views of mapped memory
         self._outputs: dict[str, Array] = {}
         self._indices: list[tuple[Indices, Values]] = []
         self._not_floats = [name for name in graph.outputs if graph.dtype(name) != "float32"]
+        self._float_inputs = all(graph.dtype(name) == "float32" for name in graph.inputs) and set(
+            graph.inputs
+        )
         self._timed: tuple[Stopwatch, list[Submit]] | None = None  # recorded when first needed
         try:
             self._device = open_device(index, self._closer)
@@ -66,9 +73,24 @@ class VulkanProgram(Program):
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         stream = self._send(inputs)
+        submits, delivered = self._deliveries.take() or (self._plain, None)
+        stream.start(submits)
+        stream.finish()
+        return self._receive(inputs, delivered)
+
+    def buffers(self) -> Buffers | None:
+        if self._not_floats or self._indices or self._inputs.keys() != self._float_inputs:
+            return None
+        lent = ({name: self._lent(x) for name, x in each.items()} for each in (self._inputs, self._outputs))
+        return Buffers(*lent)
+
+    def run_in_place(self) -> None:
+        stream = self._usable_stream()
+        stream.finish()
         stream.start(self._plain)
         stream.finish()
-        return self._receive(inputs)
+        for buffer in self._readable:
+            buffer.invalidate()
 
     def profile(self, inputs: Mapping[str, Array]) -> Timing:
         stopwatch, submits = self._timed = self._timed or self._record_timed()
@@ -108,8 +130,9 @@ class VulkanProgram(Program):
         # Software runs one dispatch at a time in any case, and so it stays fit for the validation layer.
         waves = schedule.waves(plan.dispatches, by_lanes=not device.physical.gpu.software)
         pipelines = Pipelines(device, plan.dispatches, closer)
+        of_host = self._host_memory(closer)
         with pipelines.compiling():
-            locations, arena_bytes = placement.place_own(device, stream, waves, closer)
+            locations, arena_bytes = placement.place_own(device, stream, waves, closer, of_host)
             locations |= placement.place_weights(device, stream, plan.dispatches, closer)
 
         def mapped(named: Mapping[str, Block]) -> dict[str, Array]:
@@ -119,20 +142,43 @@ class VulkanProgram(Program):
         for each in plan.indices:
             target = placement.mapped(locations[each.block], graph.shape(each.name), "uint32")
             self._indices.append((each, target))
-        self._submits = schedule.submits(waves, device.limits)
-        self._recorder = Recorder(device, pipelines, plan.dispatches, locations, closer)
-        self._plain = self._recorder.record(stream, self._submits)
+        self._readable = {locations[block].buffer for block in plan.outputs.values()}
+        self._recorder = recorder = Recorder(device, pipelines, plan.dispatches, locations, closer)
+        limits = measured_limits(device, stream, recorder, waves, locations)
+        self._submits = submits = schedule.submits(waves, limits)
+        self._plain = recorder.record(stream, submits)
+        outputs = {name: (block, graph.shape(name)) for name, block in plan.outputs.items()}
+        self._deliveries = Deliveries(
+            device, outputs, lambda moved: recorder.writing_to(moved).record(stream, submits), closer
+        )
         self.steps = _named_apart(each.step for wave in waves for each in wave if not each.is_transfer)
         details: dict[str, str | int | float | bool] = {
             "dispatches": len(plan.dispatches),
             "barriers": sum(launch.after_barrier for launches in self._submits for launch in launches),
             "submits": len(self._submits),
+            "outputs": "direct" if self._deliveries.are_direct else "copied",
             "arena_bytes": arena_bytes,
             "pipeline_cache": "warm" if pipelines.from_cache else "cold",
             "tuned": tune is not None,
             **tuning,
         }
         self.settings = _settings(device, precision, details)
+
+    def _host_memory(self, closer: ExitStack) -> ExitStack:
+        """What frees the mapped inputs and outputs. They last at least until `closer` is closed."""
+
+        def make(own: ExitStack) -> ExitStack:
+            open_device(self._device.physical.gpu.index, own)
+            return own.enter_context(ExitStack())
+
+        return self._device.shared.use(self._key, make, closer)
+
+    def _lent(self, array: Array) -> Array:
+        """A view that keeps its memory, even after the runner is closed."""
+        view, loan, process = np.asarray(memoryview(array)), ExitStack(), os.getpid()  # type: ignore[arg-type]
+        self._host_memory(loan)
+        weakref.finalize(view, _end_loan, loan, process).atexit = False
+        return view
 
     def _record_timed(self) -> tuple[Stopwatch, list[Submit]]:
         self._device.require_timestamps("steps cannot be timed")
@@ -149,7 +195,7 @@ class VulkanProgram(Program):
         stream = self._usable_stream()
         stream.finish()  # a run that was interrupted may still be reading
         for name, target in self._inputs.items():
-            # On one thread: four made this copy slower, and saved only 0.2 ms of yolov3's output.
+            # On one thread: four made this copy slower.
             np.copyto(target, inputs[name])
         for each, target in self._indices:
             indices = each.known.load().reshape(target.shape) if each.known else inputs[each.name]
@@ -159,11 +205,21 @@ class VulkanProgram(Program):
                 raise out_of_range(each.layer, fault) from None
         return stream
 
-    def _receive(self, inputs: Mapping[str, Values]) -> dict[str, Values]:
-        outputs = {name: source.copy() for name, source in self._outputs.items()}
+    def _receive(
+        self, inputs: Mapping[str, Values], outputs: dict[str, Values] | None = None
+    ) -> dict[str, Values]:
+        if outputs is None:
+            for buffer in self._readable:
+                buffer.invalidate()
+            outputs = {name: source.copy() for name, source in self._outputs.items()}
         for name in self._not_floats:  # a truth value, or an input that is asked for again
             outputs[name] = inputs[name].copy() if name in inputs else outputs[name].astype(bool)
         return outputs
+
+
+def _end_loan(loan: ExitStack, process: int) -> None:
+    if os.getpid() == process:
+        loan.close()
 
 
 def _named_apart(steps: Iterable[Step]) -> tuple[Step, ...]:

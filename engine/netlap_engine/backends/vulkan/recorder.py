@@ -1,6 +1,8 @@
 """Records launches into command buffers, with or without timestamps."""
 
-from collections import defaultdict
+import copy
+import itertools
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
@@ -9,7 +11,7 @@ from netlap_engine.backends.vulkan.api import NULL, Handle, call, ffi, lib, vk
 from netlap_engine.backends.vulkan.commands import Stream, Submit
 from netlap_engine.backends.vulkan.device import Device
 from netlap_engine.backends.vulkan.memory import Location
-from netlap_engine.backends.vulkan.pipelines import PLACES, PUSH_FORMAT, Pipelines
+from netlap_engine.backends.vulkan.pipelines import IMAGE, PLACES, PUSH_FORMAT, Pipelines, descriptor_types
 from netlap_engine.backends.vulkan.plan.dispatch import Dispatch
 from netlap_engine.backends.vulkan.plan.layout import Block
 from netlap_engine.backends.vulkan.plan.schedule import Launch
@@ -17,6 +19,7 @@ from netlap_engine.backends.vulkan.timestamps import elapsed_ms
 from netlap_engine.errors import DeviceError
 
 Submits = Sequence[Sequence[Launch]]
+_TEXELS = {4: lib.VK_FORMAT_R32_UINT, 8: lib.VK_FORMAT_R32G32_UINT, 16: lib.VK_FORMAT_R32G32B32A32_UINT}
 
 
 class Stopwatch:
@@ -67,13 +70,16 @@ class Recorder:
     ) -> None:
         self._device = device
         self._pipelines = pipelines
-        size = vk.VkDescriptorPoolSize(
-            type=lib.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
-            descriptorCount=sum(len(dispatch.bindings) for dispatch in dispatches),
-        )
-        info = vk.VkDescriptorPoolCreateInfo(maxSets=len(dispatches), pPoolSizes=[size])
-        pool = device.create("DescriptorPool", info, closer)
-        self._sets = {dispatch: self._descriptor_set(pool, dispatch, locations) for dispatch in dispatches}
+        self._closer = closer
+        self._locations = locations
+        self._sets = self._descriptor_sets(dispatches, locations)
+
+    def writing_to(self, moved: Mapping[Block, Location]) -> "Recorder":
+        """A recorder of the same dispatches, with some blocks elsewhere."""
+        other = copy.copy(self)
+        users = [each for each in self._sets if any(binding.block in moved for binding in each.bindings)]
+        other._sets = self._sets | self._descriptor_sets(users, {**self._locations, **moved})
+        return other
 
     def record(self, stream: Stream, submits: Submits, stopwatch: Stopwatch | None = None) -> list[Submit]:
         recorded_submits = [stream.new_submit() for _ in submits]
@@ -101,6 +107,15 @@ class Recorder:
         lib.vkCmdPushConstants(recorded, layout, lib.VK_SHADER_STAGE_COMPUTE_BIT, 0, len(pushed), pushed)
         lib.vkCmdDispatch(recorded, len(launch.groups), 1, 1)
 
+    def _descriptor_sets(
+        self, dispatches: Sequence[Dispatch], locations: Mapping[Block, Location]
+    ) -> dict[Dispatch, Handle]:
+        counts = Counter(kind for dispatch in dispatches for kind in descriptor_types(dispatch))
+        sizes = [vk.VkDescriptorPoolSize(type=kind, descriptorCount=count) for kind, count in counts.items()]
+        info = vk.VkDescriptorPoolCreateInfo(maxSets=len(dispatches), pPoolSizes=sizes)
+        pool = self._device.create("DescriptorPool", info, self._closer)
+        return {dispatch: self._descriptor_set(pool, dispatch, locations) for dispatch in dispatches}
+
     def _descriptor_set(
         self, pool: Handle, dispatch: Dispatch, locations: Mapping[Block, Location]
     ) -> Handle:
@@ -110,11 +125,25 @@ class Recorder:
         call("vkAllocateDescriptorSets", handle, ffi.addressof(wanted), sets)
         blocks = [binding.block for binding in dispatch.bindings]
         ranges = [(locations[block].buffer.handle, locations[block].offset, block.nbytes) for block in blocks]
-        write = vk.VkWriteDescriptorSet(  # it runs on from binding 0 into the others
-            dstSet=sets[0],
-            descriptorCount=len(ranges),
-            descriptorType=lib.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
-            pBufferInfo=ranges,
-        )
-        lib.vkUpdateDescriptorSets(handle, 1, ffi.addressof(write), 0, NULL)
+        first = 0
+        for kind, alike in itertools.groupby(descriptor_types(dispatch)):
+            own = ranges[first : first + len(list(alike))]
+            if kind == IMAGE:
+                contents = {
+                    "pTexelBufferView": [self._image(*each, dispatch.kernel.texel_bytes) for each in own]
+                }
+            else:
+                contents = {"pBufferInfo": own}
+            write = vk.VkWriteDescriptorSet(  # it runs on from the first binding into the others
+                dstSet=sets[0], dstBinding=first, descriptorCount=len(own), descriptorType=kind, **contents
+            )
+            lib.vkUpdateDescriptorSets(handle, 1, ffi.addressof(write), 0, NULL)
+            first += len(own)
         return sets
+
+    def _image(self, buffer: Handle, offset: int, nbytes: int, texel_bytes: int) -> Handle:
+        """A view of the same memory, so nothing is copied."""
+        info = vk.VkBufferViewCreateInfo(
+            buffer=buffer, format=_TEXELS[texel_bytes], offset=offset, range=nbytes
+        )
+        return self._device.create("BufferView", info, self._closer)

@@ -27,7 +27,8 @@ from netlap_engine.backends.vulkan.recorder import Recorder, Stopwatch
 from netlap_engine.synthetic import make_input
 
 # Of the layer's largest value. Variants differ only in the order of their fp32 sums, and then in rounding.
-_TOLERANCE = {np.float16: 2e-3, np.float32: 2e-5}
+_TOLERANCE = {np.float16: 2e-3, np.float32: 2e-5, np.int8: 1}
+_TYPES = {8: np.int8, 16: np.float16, 32: np.float32}
 _FEWEST_RUNS, _MOST_RUNS = 2, 15  # of the network, for each line-up; the first is not counted
 _RUNS_S = 0.02
 
@@ -99,7 +100,7 @@ class Trials:
         for contest in sorted(self._contests, key=lambda contest: self._order.index(contest.users[0])):
             start, position = position, self._order.index(contest.users[0])
             expected = self._probe(contest, None, after=self._order[start:position]).copy()
-            largest = _largest_finite(expected)
+            largest = 1 if expected.dtype == np.int8 else _largest_finite(expected)
             for rival in contest.rivals:
                 if not _agree(self._probe(contest, rival), expected, largest):
                     wrong.add(rival)
@@ -153,11 +154,14 @@ class Trials:
         """The whole block of its result, in which all that it did not write is NaN."""
         probe = self._probes[contest, rival]
         block = probe.bindings[0].block
-        written = self._locations[block].buffer.mapped[: block.nbytes]
+        buffer = self._locations[block].buffer
+        written = buffer.mapped[: block.nbytes]
         written.fill(0xFF)
+        buffer.flush()
         self._stream.start(self._recorder.record(self._stream, self._one_by_one([*after, probe])))
         self._stream.finish()
-        return written.view(np.float16 if probe.kernel.shader.endswith("fp16") else np.float32)
+        buffer.invalidate()
+        return written.view(_TYPES[int(dict(probe.kernel.constants)["RESULT_BITS"])])
 
     def _one_by_one(self, dispatches: Iterable[Dispatch]) -> list[list[schedule.Launch]]:
         """With a barrier before each, the first too."""

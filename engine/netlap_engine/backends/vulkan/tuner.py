@@ -48,7 +48,7 @@ class Tuner:
         return replace(plan, dispatches=tuple(chosen.get(each, each) for each in plan.dispatches))
 
     def _key(self, dispatch: Dispatch) -> str:
-        code = hashlib.sha256(spirv.load(dispatch.kernel.shader).code).hexdigest()
+        code = hashlib.sha256(spirv.load(dispatch.kernel.binary).code).hexdigest()
         return f"{self._device.physical.cache_key} {code} {dispatch.kernel.constants} {dispatch.groups}"
 
     def _recall(self, contests: Mapping[str, Contest]) -> dict[str, Variant | None]:
@@ -82,4 +82,4 @@ def _fastest(times: Mapping[Variant | None, float]) -> Variant | None:
 
 
 def _signature(variant: Variant | None) -> bytes:
-    return repr(variant and sorted(variant.constants.items())).encode()
+    return repr(variant and (sorted(variant.constants.items()), variant.texel_bytes)).encode()

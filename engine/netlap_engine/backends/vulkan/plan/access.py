@@ -23,9 +23,9 @@ class Lookup:
     table: Addresses
 
 
-def as_view(term: Term, axis: int, vector: int) -> View | None:
+def as_view(term: Term, axis: int) -> View | None:
     """The term as a view, if it lies like one. Its pitch may be 0, and its padding may hold anything."""
-    matrix = term.as_matrix(axis)
+    matrix, vector = term.as_matrix(axis), term.source.storage.vector
     rows, lanes = matrix.shape
     offset = int(matrix[0, 0])
     pitch = int(matrix[1, 0]) - offset if rows > 1 else round_up(lanes, vector)
@@ -34,12 +34,12 @@ def as_view(term: Term, axis: int, vector: int) -> View | None:
     starts = np.arange(rows) * pitch + offset
     if not (np.array_equal(matrix[:, 0], starts) and (np.diff(matrix, axis=1) == 1).all()):
         return None
-    return View(term.source.block, term.addresses.shape, axis, offset, pitch)
+    return View(term.source.block, term.addresses.shape, axis, offset, pitch, term.source.storage)
 
 
-def has_clean_padding(view: View, source: View, vector: int) -> bool:
+def has_clean_padding(view: View, source: View) -> bool:
     """Whether a view into `source` has no padding, or only the zeros that end the source's rows."""
-    if view.lanes % vector == 0:
+    if view.lanes % view.storage.vector == 0:
         return True
     ends_with_source = (view.offset - source.offset) % source.pitch + view.lanes == source.lanes
     return ends_with_source and (view.rows == 1 or view.pitch % source.pitch == 0)

@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from numpy.typing import NDArray
 
 from netlap_engine.backends.base import Step
 from netlap_engine.backends.vulkan.gpu import Limits
-from netlap_engine.backends.vulkan.plan import packing
+from netlap_engine.backends.vulkan.plan import constants, packing
 from netlap_engine.backends.vulkan.plan.dispatch import Binding, Constants, Dispatch, Kernel, Variant
 from netlap_engine.backends.vulkan.plan.layout import (
     VECTOR_BYTES,
     Block,
     Region,
+    Storage,
     Term,
     Value,
     View,
@@ -26,37 +27,53 @@ from netlap_engine.weights import Shape, Weight
 
 Spread = tuple[Constants, int]  # constants that share out a shader's work, and the invocations it then takes
 
+_USE_DOT = ("conv_grouped", "conv_tiled", "dense")
+_READ_QUADS = ("conv_depthwise", "conv_grouped")
+_TRIED_AS_IMAGES = 3  # variants, besides the planner's choice
+
+
+@dataclass
+class Progress:
+    dispatches: list[Dispatch] = field(default_factory=list)
+    sources: tuple[str, ...] = ()  # the layers for whose sake copies are being made
+    winograd_bytes: int = 0  # by which transformed weights exceed the plain ones
+
 
 class Builder:
-    def __init__(self, limits: Limits, precision: str) -> None:
-        self.limits = limits
-        self.precision = precision
-        self.value_bytes = 2 if precision == "fp16" else 4
-        self.vector = VECTOR_BYTES // self.value_bytes  # values in 16 bytes
-        self.threads = power_of_two_within(min(limits.invocations, 128))  # for the shaders without tiles
-        self.dispatches: list[Dispatch] = []
-        self.current_sources: tuple[str, ...] = ()  # the layers for whose sake copies are being made
+    """For shaders that read one kind of `storage`. Those for `reading` other kinds share its plan."""
 
-    def new_view(self, shape: Shape, axis: int) -> View:
-        lanes = shape[axis] if shape else 1
-        pitch = round_up(lanes, self.vector)
-        block = Block(Region.ARENA, math.prod(shape) // lanes * pitch * self.value_bytes)
-        return View(block, shape, axis, 0, pitch)
+    def __init__(self, limits: Limits, storage: Storage, progress: Progress | None = None) -> None:
+        self.limits = limits
+        self.storage = storage
+        self.precision, self.vector, self.value_bytes = storage.precision, storage.vector, storage.bits // 8
+        self.threads = power_of_two_within(min(limits.invocations, 128))  # for the shaders without tiles
+        self.progress = progress or Progress()
+        self.dispatches = self.progress.dispatches
+
+    def reading(self, storage: Storage) -> "Builder":
+        return Builder(self.limits, storage, self.progress)
+
+    def new_view(self, shape: Shape, axis: int, storage: Storage | None = None) -> View:
+        lanes, storage = shape[axis] if shape else 1, storage or self.storage
+        pitch = round_up(lanes, storage.vector)
+        block = Block(Region.ARENA, math.prod(shape) // lanes * pitch * storage.bits // 8)
+        return View(block, shape, axis, 0, pitch, storage)
 
     def constant(self, weight: Weight, shape: Shape) -> Value:
         block = packing.pack_flat(weight, self.vector)
-        view = View(block, (weight.size,), 0, 0, round_up(weight.size, self.vector))
+        view = View(block, (weight.size,), 0, 0, round_up(weight.size, self.vector), self.storage)
         return Value("constant", "Constant", shape, (Term(view, view.term().addresses.reshape(shape)),))
 
     def table(self, entries: NDArray[Any]) -> Block:
         return Block(Region.TABLES, entries.nbytes, lambda: [entries])
 
     def quads(self, view: View) -> int:
-        return round_up(view.lanes, self.vector) // 4
+        """As QUADS in shaders/common.glsl."""
+        return round_up(view.lanes, min(self.vector, view.storage.vector)) // 4
 
     def binding(self, view: View, written: bool = False) -> Binding:
         offset, pitch, width = (
-            ceil_div(count, self.vector) for count in (view.offset, view.pitch, view.lanes)
+            ceil_div(count, view.storage.vector) for count in (view.offset, view.pitch, view.lanes)
         )
         return Binding(view.block, offset, pitch, written, width)
 
@@ -95,10 +112,35 @@ class Builder:
                 f"{step.name} needs a buffer of {largest:,} bytes, and this GPU binds at most "
                 f"{self.limits.binding_bytes:,}; try fp16 or a smaller input"
             )
-        settled = tuple(sorted({"THREADS": self.threads, **values}.items()))
-        kernel = Kernel(f"{shader}.{self.precision}", settled, full_subgroups=shader == "conv_matrices")
-        step = replace(step, kernel=step.kernel or shader)
-        self.dispatches.append(Dispatch(kernel, tuple(bindings), groups, step, is_transfer, variants))
+        settled = {"THREADS": self.threads, **constants.of_source(self.storage), **values}
+        build = (
+            "int8-dot"
+            if self.storage.grid and self.limits.dot_product and shader in _USE_DOT
+            else self.precision
+        )
+        kernel = Kernel(f"{shader}.{build}", tuple(sorted(settled.items())), shader.endswith("_matrices"))
+        suffix = f"_{build}" if self.storage.grid else ""
+        step = replace(step, kernel=(step.kernel or shader) + suffix)
+        texel_bytes = self._texel_bytes(shader, bindings)
+
+        def all_variants() -> Iterator[Variant]:
+            own = [replace(each, name=each.name + suffix) for each in variants()]
+            if not (texel_bytes and self.limits.textures):
+                yield from own
+            if texel_bytes:
+                tried = [planned, *(own if self.limits.textures else own[:_TRIED_AS_IMAGES])]
+                yield from (each.through_images(texel_bytes) for each in tried)
+
+        planned = Variant(step.kernel, {}, groups)
+        dispatch = Dispatch(kernel, tuple(bindings), groups, step, is_transfer, all_variants)
+        if texel_bytes and self.limits.textures:
+            dispatch = replace(dispatch.varied(planned.through_images(texel_bytes)), variants=all_variants)
+        self.dispatches.append(dispatch)
+
+    def _texel_bytes(self, shader: str, bindings: Sequence[Binding]) -> int:
+        """Of the images as which the shader can read its source and its weights; 0 if it cannot."""
+        size = {"conv_tiled": VECTOR_BYTES, **dict.fromkeys(_READ_QUADS, 4 * self.value_bytes)}.get(shader, 0)
+        return size * all(each.block.nbytes <= size * self.limits.texels for each in bindings[1:3])
 
     def emit_into(
         self,
@@ -117,13 +159,14 @@ class Builder:
         threads = int(values.get("THREADS", self.threads))
         groups = ceil_div(invocations or result.rows * self.quads(result), threads)
         bindings = [self.binding(result, written=True), *reads]
-        values = {"ROWS": result.rows, "LANES": result.lanes, **values}
+        values = {"ROWS": result.rows, "LANES": result.lanes, **constants.of_result(result.storage), **values}
         self.emit(shader, step, values, bindings, groups, variants=lambda: self._variants(shader, others))
 
     def _variants(self, shader: str, spreads: Sequence[Spread]) -> Iterator[Variant]:
         usual = [count for count in (64, 128, 256) if count <= self.limits.invocations]
         for values, invocations in spreads:
             for threads in [int(values["THREADS"])] if "THREADS" in values else usual:
-                constants = {**values, "THREADS": threads}
-                words = (f"{name.lower()}{count}" for name, count in constants.items() if "_" not in name)
-                yield Variant("_".join((shader, *words)), constants, ceil_div(invocations, threads))
+                chosen = {**values, "THREADS": threads}
+                words = (f"{name.lower()}{count}" for name, count in chosen.items() if "_" not in name)
+                staged = ["shared"] * bool(values.get("TILE_HEIGHT"))
+                yield Variant("_".join((shader, *staged, *words)), chosen, ceil_div(invocations, threads))

@@ -15,7 +15,7 @@ from netlap_engine.backends.vulkan.plan import constants
 from netlap_engine.backends.vulkan.plan.access import Access, Lookup, as_lookup, as_view, has_clean_padding
 from netlap_engine.backends.vulkan.plan.builder import Builder
 from netlap_engine.backends.vulkan.plan.dispatch import Binding
-from netlap_engine.backends.vulkan.plan.layout import Block, Region, Term, Value, View
+from netlap_engine.backends.vulkan.plan.layout import FLOATS, Block, Region, Term, Value, View
 from netlap_engine.graph import Op
 from netlap_engine.rounding import ceil_div
 from netlap_engine.weights import Shape
@@ -28,23 +28,23 @@ Reading = View | tuple[Block, Lookup]  # an operand as it lies, or through a tab
 def stored(builder: Builder, value: Value, axis: int) -> View:
     """The value with `axis` along the lanes. It is copied only if it does not lie like that already."""
     if axis not in value.views:
-        view = in_place(builder, value, axis)
-        value.views[axis] = view or copy(builder, value, builder.new_view(value.shape, axis))
+        view = in_place(value, axis)
+        value.views[axis] = view or copy(builder, value, builder.new_view(value.shape, axis, value.storage))
     return value.views[axis]
 
 
-def in_place(builder: Builder, value: Value, axis: int) -> View | None:
+def in_place(value: Value, axis: int) -> View | None:
     if axis in value.views:
         return value.views[axis]
     term, *others = value.read()
-    view = None if others else as_view(term, axis, builder.vector)
-    if view and view.pitch >= view.lanes and has_clean_padding(view, term.source, builder.vector):
+    view = None if others else as_view(term, axis)
+    if view and view.pitch >= view.lanes and has_clean_padding(view, term.source):
         return view
     return None
 
 
 def copy(builder: Builder, value: Value, target: View) -> View:
-    direct = value.views.get(target.axis)
+    builder, direct = builder.reading(value.storage), value.views.get(target.axis)
     operands = [direct] if direct else _few_terms(builder, value, target.axis)
     elementwise(builder, "add", operands, target, _copying(builder, value))
     return target
@@ -72,7 +72,7 @@ def elementwise(
     for operand in operands:
         if isinstance(operand, View):
             readings.append(operand)
-        elif view := as_view(operand, result.axis, builder.vector):
+        elif view := as_view(operand, result.axis):
             readings.append(view)
         else:
             readings.append((operand.source.block, as_lookup(operand.as_matrix(result.axis))))
@@ -86,7 +86,7 @@ def elementwise(
 
 
 def upload(builder: Builder, name: str, shape: Shape, result: View) -> Block:
-    block = Block(Region.INPUT, 4 * math.prod(shape))
+    builder, block = builder.reading(FLOATS), Block(Region.INPUT, 4 * math.prod(shape))
     step = Step(name, "Upload", (), "", shape, 0, block.nbytes)
     inner = math.prod(shape[result.axis + 1 :])
     builder.emit_into(result, "upload", step, {"INNER": inner}, [Binding(block)])
@@ -96,6 +96,7 @@ def upload(builder: Builder, name: str, shape: Shape, result: View) -> Block:
 
 def download(builder: Builder, value: Value) -> Block:
     """Layers that only move values cost nothing more here, and then make this one of the steps."""
+    builder = builder.reading(value.storage)
     terms = _few_terms(builder, value, max(len(value.shape) - 1, 0))
     rows, lookups = _smallest_tables(terms, value.shape)
     accesses, bindings = bind_operands(
@@ -117,7 +118,7 @@ def download(builder: Builder, value: Value) -> Block:
 def _copying(builder: Builder, value: Value) -> Step:
     sources, moved = value.take_sources(), 2 * math.prod(value.shape) * builder.value_bytes
     kind = value.type if sources else "Copy"
-    return Step(value.name, kind, sources or builder.current_sources, "", value.shape, 0, moved)
+    return Step(value.name, kind, sources or builder.progress.sources, "", value.shape, 0, moved)
 
 
 def _few_terms(builder: Builder, value: Value, axis: int) -> list[Term]:

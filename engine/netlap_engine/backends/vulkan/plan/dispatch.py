@@ -19,6 +19,11 @@ class Kernel:
     shader: str  # such as "pool.fp16"
     constants: tuple[tuple[str, int | float], ...]
     full_subgroups: bool = False
+    texel_bytes: int = 0  # unless 0, it reads its source and its weights through images
+
+    @property
+    def binary(self) -> str:
+        return self.shader + ".texels" * bool(self.texel_bytes)
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,10 @@ class Variant:
     constants: Constants
     groups: int
     scratch: Callable[[], tuple[Binding, ...]] = tuple  # makes the last bindings anew for each user
+    texel_bytes: int = 0
+
+    def through_images(self, texel_bytes: int) -> Variant:
+        return replace(self, name=f"{self.name}_images", texel_bytes=texel_bytes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +69,7 @@ class Dispatch:
         constants = tuple(sorted({**dict(self.kernel.constants), **variant.constants}.items()))
         scratch = variant.scratch()
         return Dispatch(
-            replace(self.kernel, constants=constants),
+            replace(self.kernel, constants=constants, texel_bytes=variant.texel_bytes),
             (*self.bindings[: len(self.bindings) - len(scratch)], *scratch),
             variant.groups,
             replace(self.step, kernel=variant.name),

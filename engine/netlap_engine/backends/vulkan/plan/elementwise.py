@@ -8,6 +8,7 @@ from netlap_engine.backends.vulkan.plan import copies
 from netlap_engine.backends.vulkan.plan.constants import ACTIVATIONS, ARITHMETIC
 from netlap_engine.backends.vulkan.plan.layout import Value, View
 from netlap_engine.backends.vulkan.plan.planner import Planner, lowers
+from netlap_engine.backends.vulkan.plan.storage import Convert
 from netlap_engine.graph import Epilogue, Graph, Node
 
 
@@ -23,6 +24,12 @@ def _has_function(graph: Graph, node: Node) -> bool:
 @lowers(ops.Activation, when=_has_function)
 def activation(planner: Planner, node: Node, op: ops.Activation) -> View:
     return dispatch(planner, replace(node, epilogue=Epilogue(op)), "add")
+
+
+@lowers(ops.Quantize, Convert, when=lambda graph, node: True)
+def convert(planner: Planner, node: Node, op: ops.Quantize | Convert) -> View:
+    """Storing the result does it."""
+    return dispatch(planner, node, "add")
 
 
 @lowers(ops.Binary, when=_has_function)

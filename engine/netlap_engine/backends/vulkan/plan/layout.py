@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from netlap_engine.ops import Grid
 from netlap_engine.weights import Shape
 
 VECTOR_BYTES = 16
@@ -22,6 +23,26 @@ Content = Callable[[], Iterable[NDArray[Any]]]  # a block's bytes, piece by piec
 
 def power_of_two_within(limit: int) -> int:
     return 1 << (max(limit, 1).bit_length() - 1)
+
+
+@dataclass(frozen=True)
+class Storage:
+    """How values are held: as floats, as halves, or as the codes of a grid."""
+
+    precision: str
+    grid: Grid | None = None
+
+    @property
+    def bits(self) -> int:
+        return {"fp32": 32, "fp16": 16, "int8": 8}[self.precision]
+
+    @property
+    def vector(self) -> int:
+        """The values in one."""
+        return 8 * VECTOR_BYTES // self.bits
+
+
+FLOATS, HALVES = Storage("fp32"), Storage("fp16")
 
 
 class Region(enum.Enum):
@@ -51,6 +72,7 @@ class View:
     axis: int
     offset: int
     pitch: int
+    storage: Storage
 
     @property
     def lanes(self) -> int:
@@ -97,6 +119,14 @@ class Value:
     terms: tuple[Term, ...] = ()
     views: dict[int, View] = field(default_factory=dict)
     sources: tuple[str, ...] = ()  # the model's layers behind it that no step has accounted for yet
+
+    @classmethod
+    def of(cls, view: View, name: str = "", type: str = "") -> Value:
+        return cls(name, type, view.shape, views={view.axis: view})
+
+    @property
+    def storage(self) -> Storage:
+        return (next(iter(self.views.values())) if self.views else self.terms[0].source).storage
 
     def read(self) -> tuple[Term, ...]:
         return (next(iter(self.views.values())).term(),) if self.views else self.terms

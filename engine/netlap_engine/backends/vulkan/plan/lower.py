@@ -1,25 +1,30 @@
 """Turns each node of a graph into dispatches."""
 
+import functools
 from dataclasses import replace
 
 from netlap_engine import ops
 from netlap_engine.backends.vulkan.gpu import Limits
-from netlap_engine.backends.vulkan.plan import copies, prepare
+from netlap_engine.backends.vulkan.plan import attention, copies, prepare
 from netlap_engine.backends.vulkan.plan.builder import Builder
 from netlap_engine.backends.vulkan.plan.dispatch import GpuPlan
-from netlap_engine.backends.vulkan.plan.layout import Value, View
+from netlap_engine.backends.vulkan.plan.layout import FLOATS, HALVES, Value, View
 from netlap_engine.backends.vulkan.plan.planner import LOWERINGS, Planner
+from netlap_engine.backends.vulkan.plan.storage import choose_storages, values_read
 from netlap_engine.errors import UnsupportedError
 from netlap_engine.graph import Graph, Node, format_shape
 from netlap_engine.passes import optimise
+from netlap_engine.passes.attention import fuse_attention
+from netlap_engine.passes.grids import storage_grids, without_idle_quantizers
 from netlap_engine.passes.pooling import fuse_pooling
+from netlap_engine.passes.prune import remove_dead
 
 
 def obstacle(graph: Graph, node: Node, limits: Limits, precision: str) -> str | None:
     """Why the node cannot run on the GPU, if it cannot."""
     if not (LOWERINGS.find(graph, node) or isinstance(node.op, ops.YoloHead)):  # `lower` takes a head apart
         return "runs on the CPU: it has no shader"
-    builder = Builder(limits, precision)
+    builder = Builder(limits, HALVES if precision == "fp16" else FLOATS)
     for name in (*node.reads, node.name):
         shape = graph.shape(name)
         axis = len(shape) - 3 if node.op.on_images else prepare.thrifty_axis(shape)
@@ -32,29 +37,29 @@ def obstacle(graph: Graph, node: Node, limits: Limits, precision: str) -> str | 
 
 
 def lower(graph: Graph, limits: Limits, precision: str) -> GpuPlan:
-    graph = prepare.expand_heads(fuse_pooling(optimise(graph), grouped=False))
-    builder = Builder(limits, precision)
-    planner, used = (
-        Planner(graph, builder),
-        {*graph.outputs, *(x for node in graph.nodes for x in _values_of(node))},
-    )
+    graph = optimise(graph, functools.partial(fuse_attention, fits=functools.partial(attention.fits, limits)))
+    grids = storage_grids(graph)
+    graph = prepare.expand_heads(fuse_pooling(without_idle_quantizers(graph, grids), grouped=False))
+    storages, builder = choose_storages(graph, precision, grids), Builder(limits, FLOATS)
+    graph, planner = remove_dead(storages.graph), Planner(storages, builder)
+    used = {*graph.outputs, *(name for node in graph.nodes for name in _values_of(node))}
     inputs = {}
     for name in graph.inputs:
         if name in used:
             view = planner.result(name, planner.free_axis(name))
             inputs[name] = copies.upload(builder, name, view.shape, view)
-            planner.values[name] = Value(name, "Input", view.shape, views={view.axis: view})
+            planner.values[name] = Value.of(view, name, "Input")
     for node in (node for node in graph.nodes if node.name in used):
-        builder.current_sources = node.sources
+        planner.builder, builder.progress.sources = builder.reading(storages.read[node.name]), node.sources
         planner.values[node.name] = _lower_node(planner, node)
-    builder.current_sources = ()
+    builder.progress.sources = ()
     outputs = {name: copies.download(builder, planner.values[name]) for name in graph.outputs}
     return GpuPlan(tuple(builder.dispatches), inputs, outputs, tuple(planner.indices))
 
 
 def _values_of(node: Node) -> tuple[str, ...]:
     """What it reads, but for indices."""
-    return node.inputs[:1] if isinstance(node.op, ops.Gather) else node.reads
+    return (*values_read(node), *node.reads[len(node.inputs) :])
 
 
 def _lower_node(planner: Planner, node: Node) -> Value:
@@ -64,7 +69,7 @@ def _lower_node(planner: Planner, node: Node) -> Value:
     first = len(planner.builder.dispatches)
     result = lowering.function(planner, node, node.op)
     if isinstance(result, View):
-        result = Value(node.name, node.op.type, result.shape, views={result.axis: result})
+        result = Value.of(result, node.name, node.op.type)
     if lowering.only_moves:
         sources = tuple(dict.fromkeys((*result.sources, *node.sources)))
         return replace(result, name=node.name, type=node.op.type, sources=sources)

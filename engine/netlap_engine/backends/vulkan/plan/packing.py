@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from netlap_engine.backends.vulkan.plan.dispatch import Constants
 from netlap_engine.backends.vulkan.plan.layout import VECTOR_BYTES, Block, Region
 from netlap_engine.errors import NetlapWarning
+from netlap_engine.ops import Grid
 from netlap_engine.rounding import ceil_div, round_up
-from netlap_engine.weights import SLAB_ELEMENTS, Array, Weight
+from netlap_engine.weights import SLAB_ELEMENTS, Array, Quantized, Weight
 
 _LARGEST_HALF = 65504.0
 
@@ -114,7 +115,7 @@ def pack_flat(weight: Weight, vector: int) -> Block:
 
 def pack_per_lane(weight: Weight | None, lanes: int) -> Block:
     """A bias or scale, in fp32 whatever the precision. Zeros if there is none."""
-    padded = round_up(lanes, 8)
+    padded = round_up(lanes, 16)
 
     def content() -> Iterator[NDArray[Any]]:
         values = np.zeros(padded, np.float32)
@@ -125,7 +126,25 @@ def pack_per_lane(weight: Weight | None, lanes: int) -> Block:
     return Block(Region.WEIGHTS, 4 * padded, content, (weight and weight.key, "per lane", lanes))
 
 
+def pack_rescaling(weight: Quantized, bias: Weight | None, grid: Grid) -> Block:
+    """The three rows of an integer product's bias; shaders/epilogue.glsl explains."""
+    filters = weight.shape[0]
+
+    def content() -> Iterator[NDArray[Any]]:
+        rows = np.zeros((3, round_up(filters, 16)), np.float32)
+        rows[0, :filters] = bias.load() if bias else 0
+        rows[1, :filters] = weight.steps.load().astype(np.float64) / grid.scale
+        for start, slab in weight.codes.slabs() if grid.zero else ():
+            sums = slab.reshape(len(slab), -1).sum(1, dtype=np.float64).astype(np.int64)
+            rows.view(np.int32)[2, start : start + len(slab)] = (-grid.zero * sums).astype(np.int32)
+        yield rows
+
+    return Block(Region.WEIGHTS, 12 * round_up(filters, 16), content, (weight.key, bias and bias.key, grid))
+
+
 def _in_precision(values: Array, vector: int) -> NDArray[Any]:
+    if vector == VECTOR_BYTES:
+        return values.astype(np.int8)
     if vector == VECTOR_BYTES // 4:
         return values
     if max(values.max(initial=0), -values.min(initial=0)) > _LARGEST_HALF:

@@ -11,14 +11,16 @@ from netlap_engine.backends.vulkan.plan import prepare
 from netlap_engine.backends.vulkan.plan.builder import Builder
 from netlap_engine.backends.vulkan.plan.dispatch import Indices
 from netlap_engine.backends.vulkan.plan.layout import Value, View
-from netlap_engine.graph import Graph, Node, Op
+from netlap_engine.backends.vulkan.plan.storage import Storages
+from netlap_engine.graph import Node, Op
 
 
 class Planner:
-    def __init__(self, graph: Graph, builder: Builder) -> None:
-        self.graph = graph
-        self.builder = builder
-        self.homes = prepare.homes_in_joins(graph, builder)
+    def __init__(self, storages: Storages, builder: Builder) -> None:
+        self.graph = graph = storages.graph
+        self.builder = builder  # for the node that is being lowered
+        self.held = storages.held
+        self.homes = prepare.homes_in_joins(graph, builder, self.held)
         self.values: dict[str, Value] = {}
         self.constants = {n.name: n.weights["value"] for n in graph.nodes if isinstance(n.op, ops.Constant)}
         self.indices: list[Indices] = []
@@ -31,7 +33,7 @@ class Planner:
         """Where to write a tensor that has `axis` along the lanes. A negative one counts from the end."""
         shape, home = self.graph.shape(name), self.homes.get(name)
         axis += len(shape) if axis < 0 else 0
-        return home if home and home.axis == axis else self.builder.new_view(shape, axis)
+        return home if home and home.axis == axis else self.builder.new_view(shape, axis, self.held[name])
 
     def free_axis(self, name: str) -> int:
         """The lane axis for a tensor whose maker does not mind."""

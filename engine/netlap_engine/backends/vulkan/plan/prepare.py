@@ -1,11 +1,11 @@
 """What is decided about a whole graph before any node is lowered."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from netlap_engine import ops
 from netlap_engine.backends.vulkan.plan.builder import Builder
-from netlap_engine.backends.vulkan.plan.layout import View
+from netlap_engine.backends.vulkan.plan.layout import Storage, View
 from netlap_engine.graph import Graph, Node, Op, Tensor
 from netlap_engine.rounding import round_up
 from netlap_engine.weights import Shape
@@ -73,22 +73,24 @@ def wanted_axes(graph: Graph) -> dict[str, int]:
             case op if op.on_images or isinstance(op, ops.Upsample):
                 wanted.update(dict.fromkeys(node.reads, rank - 3))
             case op if op.on_rows:
-                wanted.update(dict.fromkeys(node.reads, rank - 1))
+                wanted.update({name: max(len(graph.shape(name)) - 1, 0) for name in node.reads})
             case op if (op.keeps_axes or isinstance(op, ops.Reduce)) and node.name in wanted:
                 alike = (name for name in node.reads if len(graph.shape(name)) == rank)
                 wanted.update(dict.fromkeys(alike, wanted[node.name]))
     return wanted
 
 
-def homes_in_joins(graph: Graph, builder: Builder) -> dict[str, View]:
+def homes_in_joins(graph: Graph, builder: Builder, held: Mapping[str, Storage]) -> dict[str, View]:
     """Places for images joined by channel, and for their parts, which are then written there directly.
 
     A tensor has one home, in the last join that wants it; joins of joins nest.
     """
     homes: dict[str, View] = {}
-    for node in filter(lambda node: joins_channels(graph, node, builder.vector), reversed(graph.nodes)):
+    for node in filter(
+        lambda node: joins_channels(graph, node, held[node.name].vector), reversed(graph.nodes)
+    ):
         shape = graph.shape(node.name)
-        whole = homes.setdefault(node.name, builder.new_view(shape, len(shape) - 3))
+        whole = homes.setdefault(node.name, builder.new_view(shape, len(shape) - 3, held[node.name]))
         for name, view in parts_of(graph, node, whole):
             homes.setdefault(name, view)
     return homes

@@ -2,35 +2,26 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from netlap_engine import ops
-from netlap_engine.backends.base import Step
-from netlap_engine.backends.vulkan.plan import constants, copies, packing, tiling
-from netlap_engine.backends.vulkan.plan.builder import Builder, Spread
-from netlap_engine.backends.vulkan.plan.dispatch import Binding, Constants, Variant
-from netlap_engine.backends.vulkan.plan.layout import VECTOR_BYTES, Block, Region, Value, View
+from netlap_engine.backends.vulkan.plan import constants, copies, depthwise, packing, tiling, winograd
+from netlap_engine.backends.vulkan.plan.builder import Spread
+from netlap_engine.backends.vulkan.plan.dispatch import Binding, Constants
+from netlap_engine.backends.vulkan.plan.layout import VECTOR_BYTES, Value, View
 from netlap_engine.backends.vulkan.plan.packing import Grouping
 from netlap_engine.backends.vulkan.plan.planner import Planner, lowers
+from netlap_engine.backends.vulkan.plan.tiles import Piece, emit_tiles
 from netlap_engine.graph import Node
 from netlap_engine.passes.pooling import PooledConv
 from netlap_engine.rounding import ceil_div, round_up
+from netlap_engine.weights import Quantized
 
 _POINTWISE = ops.Window((1, 1))
 _LONGEST_DEPTHWISE_WINDOW = 121  # taps; that shader unrolls them all
 _RUNS = (1, 2, 3, 4, 7)  # pixels for one invocation
-
-
-@dataclass(frozen=True)
-class _Piece:
-    """The filters of one dispatch: all of them, unless their weights are too large to bind at once."""
-
-    result: View
-    step: Step
-    constants: Constants
-    reads: Sequence[Binding]  # source, weights, bias, residual
 
 
 @lowers(ops.Conv)
@@ -64,6 +55,8 @@ class Products:
         added = node.epilogue.residual
         self._residual = None if added is None else copies.stored(builder, planner.values[added], result.axis)
         self._step = planner.step(node)
+        weight = node.weights["weight"]
+        self._weight = weight.codes if builder.storage.grid and isinstance(weight, Quantized) else weight
 
     def convolve(self, op: ops.Conv, operand: Value) -> View:
         builder = self._builder
@@ -73,7 +66,8 @@ class Products:
         if op.groups == 1 and window.kernel == (height, width) and not any(window.pads):
             self._times_vector(source)
         elif op.groups == 1:
-            self._tiled(source, window.taps, geometry)
+            if not self._by_winograd(source, window, pools=False):
+                self._tiled(source, window.taps, geometry)
         elif op.groups == channels == op.filters and window.taps <= _LONGEST_DEPTHWISE_WINDOW:
             self._depthwise(source, window, geometry)
         elif run := tiling.grouped_tile(op.filters // op.groups, builder.limits, builder.precision):
@@ -85,7 +79,8 @@ class Products:
     def convolve_and_pool(self, op: ops.Conv, operand: Value) -> View:
         source = copies.stored(self._builder, operand, len(operand.shape) - 3)
         geometry = constants.of_window(op.window, *source.shape[-2:])
-        self._tiled(source, op.window.taps, {**geometry, "CORNERS": 4})
+        if not self._by_winograd(source, op.window, pools=True):
+            self._tiled(source, op.window.taps, {**geometry, "CORNERS": 4})
         return self._result
 
     def dense(self, operand: Value) -> View:
@@ -106,6 +101,11 @@ class Products:
             self._tiled(source, 1, constants.of_window(_POINTWISE, 1, 1))
         return self._result
 
+    def linear_with(self, source: View, values: Constants, order: Binding | None) -> View:
+        """With what shaders/product.glsl can do to the source's rows."""
+        self._tiled(source, 1, {**constants.of_window(_POINTWISE, 1, 1), **values}, order=order)
+        return self._result
+
     def _times_vector(self, source: View) -> None:
         builder = self._builder
         grouping = Grouping(source.lanes, self._result.lanes, 1, self._result.lanes, builder.vector)
@@ -117,14 +117,27 @@ class Products:
 
     def _depthwise(self, source: View, window: ops.Window, geometry: Constants) -> None:
         builder, result = self._builder, self._result
-        block = packing.pack_columns(self._node.weights["weight"], builder.vector)
-        weights = Binding(block, pitch=ceil_div(result.lanes, builder.vector))
-        quads = result.rows * builder.quads(result)
-        runs = [count for count in _RUNS if result.shape[-1] % count == 0] if window.dilation[1] == 1 else [1]
-        run = max(count for count in runs if count <= tiling.longest_run(quads, builder.limits))
-        others = [({"RUN": count}, quads // count) for count in runs]
-        piece = self._piece(source, weights, range(result.lanes))
-        self._emit("conv_depthwise", piece, {**geometry, "RUN": run}, quads // run, others)
+        block = packing.pack_columns(self._weight, builder.vector)
+        piece = self._piece(
+            source, Binding(block, pitch=ceil_div(result.lanes, builder.vector)), range(result.lanes)
+        )
+        (chosen, invocations), others = depthwise.spreads(builder, window, result)
+        if chosen["TILE_HEIGHT"]:
+            piece = replace(piece, step=replace(piece.step, kernel="conv_depthwise_shared"))
+        self._emit("conv_depthwise", piece, {**geometry, **chosen}, invocations, others)
+
+    def _by_winograd(self, source: View, window: ops.Window, pools: bool) -> bool:
+        """False if the plain way is faster."""
+        builder, result = self._builder, self._result
+        if not (method := winograd.choose(builder, window, source, result.lanes)):
+            return False
+        products = method.multiply(builder, window, source, self._weight, self._step)
+        piece = self._piece(products, builder.binding(products), range(result.lanes))
+        step = replace(piece.step, flops=0, bytes=products.block.nbytes + result.block.nbytes)
+        values = {**method.constants, "RESULT_WIDTH": result.shape[-1], "POOLS": pools}
+        invocations = method.patches * method.tile // 2 * builder.quads(result)
+        self._emit("winograd_output", replace(piece, step=step), values, invocations, [({}, invocations)])
+        return True
 
     def _grouped(self, source: View, op: ops.Conv, geometry: Constants) -> None:
         builder = self._builder
@@ -137,47 +150,65 @@ class Products:
             self._emit("conv_grouped", piece, values, ceil_div(rows, run) * quads, others)
 
     def _tiled(
-        self, source: View, taps: int, geometry: Constants, groups: int = 1, run: int | None = None
+        self,
+        source: View,
+        taps: int,
+        geometry: Constants,
+        groups: int = 1,
+        run: int | None = None,
+        order: Binding | None = None,
     ) -> None:
         filters, pixels = self._result.lanes, self._result.rows * int(geometry.get("CORNERS", 1))
         values = {**geometry, "ROWS": self._result.rows}
         grouping = Grouping(source.lanes, filters, groups, run or filters, self._builder.vector)
         for first, piece in self._pieces(source, grouping, taps):
-            problem = tiling.Problem(pixels, piece.result.lanes, taps * grouping.span, 1, run)
-            _emit_tiles(self._builder, problem, piece, {**values, **grouping.constants(first)})
+            problem = tiling.Problem(
+                pixels, piece.result.lanes, taps * grouping.span, 1, run, "NORM" in geometry
+            )
+            emit_tiles(self._builder, problem, piece, {**values, **grouping.constants(first)}, order)
 
     def _pieces(
         self, source: View, grouping: Grouping, taps: int, taps_before: int = 1
-    ) -> Iterator[tuple[int, _Piece]]:
+    ) -> Iterator[tuple[int, Piece]]:
         """Each with its first filter."""
         filters, pitch = grouping.filters, taps * grouping.span
         fitting = self._builder.limits.binding_bytes // (pitch * VECTOR_BYTES)
-        unit = self._builder.vector if grouping.groups == 1 else max(grouping.run, self._builder.vector)
+        tensors = filter(None, (source, self._result, self._residual))
+        unit = max(grouping.run * (grouping.groups > 1), *(view.storage.vector for view in tensors))
         count = filters if filters <= fitting else max(fitting // unit, 1) * unit
         for first in range(0, filters, count):
             kept = range(first, min(first + count, filters))
-            block = packing.pack_filters(self._node.weights["weight"], kept, grouping, taps, taps_before)
+            block = packing.pack_filters(self._weight, kept, grouping, taps, taps_before)
             yield first, self._piece(source, Binding(block, pitch=pitch), kept)
 
-    def _piece(self, source: View, weights: Binding, kept: range) -> _Piece:
+    def _piece(self, source: View, weights: Binding, kept: range) -> Piece:
         builder, epilogue, filters = self._builder, self._node.epilogue, self._result.lanes
         bias = residual = weights  # a binding that goes unused must still be valid
-        if has_bias := "bias" in self._node.weights:
-            bias = Binding(packing.pack_per_lane(self._node.weights["bias"], filters), kept.start // 4)
+        weight, shift, grid = (
+            self._node.weights["weight"],
+            self._node.weights.get("bias"),
+            builder.storage.grid,
+        )
+        if grid and isinstance(weight, Quantized):
+            bias = Binding(
+                packing.pack_rescaling(weight, shift, grid), kept.start // 4, round_up(filters, 16) // 4
+            )
+        elif shift:
+            bias = Binding(packing.pack_per_lane(shift, filters), kept.start // 4)
         if self._residual:
             residual = builder.binding(self._residual.lane_slice(kept.start, len(kept)))
         values = {
-            "HAS_BIAS": has_bias,
-            "HAS_RESIDUAL": self._residual is not None,
+            "HAS_BIAS": shift is not None,
+            **(constants.of_residual(self._residual.storage) if self._residual else {}),
             **constants.of_activations(epilogue.activation, epilogue.final),
         }
         result, whole = self._result.lane_slice(kept.start, len(kept)), self._step
         flops, moved = (total * len(kept) // filters for total in (whole.flops, whole.bytes))
         step = replace(whole, shape=result.shape, flops=flops, bytes=moved)
-        return _Piece(result, step, values, (builder.binding(source), weights, bias, residual))
+        return Piece(result, step, values, (builder.binding(source), weights, bias, residual))
 
     def _emit(
-        self, shader: str, piece: _Piece, values: Constants, invocations: int, others: Sequence[Spread]
+        self, shader: str, piece: Piece, values: Constants, invocations: int, others: Sequence[Spread]
     ) -> None:
         values = {**piece.constants, **values}
         self._builder.emit_into(piece.result, shader, piece.step, values, piece.reads, invocations, others)
@@ -203,35 +234,8 @@ def multiply_matrices(planner: Planner, node: Node, op: ops.MatMul) -> View:
     values = {
         "SPAN": span,
         "SOURCE_BATCH_ROWS": rows * many_sources,
-        "WEIGHT_BATCH_ROWS": columns * many_weights,
+        "WEIGHT_BATCH_VECTORS": columns * weights.pitch * many_weights,
     }
-    piece = _Piece(result, step, {}, (source, weights, weights, weights))
-    _emit_tiles(builder, tiling.Problem(rows, columns, span, math.prod(batch)), piece, values)
+    piece = Piece(result, step, {}, (source, weights, weights, weights))
+    emit_tiles(builder, tiling.Problem(rows, columns, span, math.prod(batch)), piece, values)
     return result
-
-
-def _emit_tiles(builder: Builder, problem: tiling.Problem, piece: _Piece, values: Constants) -> None:
-    result = builder.binding(piece.result, written=True)
-
-    def variant(tiles: tiling.Tiling) -> Variant:
-        def scratch() -> tuple[Binding, ...]:
-            if tiles.split == 1:
-                return (result, result) if tiles.matrix else ()
-            quads = problem.batch * problem.rows * builder.quads(piece.result)
-            partials = Block(Region.ARENA, 16 * tiles.split * quads)
-            arrivals = builder.table(np.zeros(tiles.tiles(problem), np.uint32))
-            return Binding(partials, written=True), Binding(arrivals, written=True)
-
-        groups = tiles.tiles(problem) * tiles.split
-        return Variant(tiles.name, tiles.constants(problem, builder.limits), groups, scratch)
-
-    chosen = tiling.choose(problem, builder.limits, builder.precision)
-    planned = variant(chosen)
-    builder.emit(
-        chosen.shader,
-        replace(piece.step, kernel=planned.name),
-        {"ROWS": problem.rows, "LANES": problem.filters, **piece.constants, **values, **planned.constants},
-        [result, *piece.reads, *planned.scratch()],
-        planned.groups,
-        variants=lambda: map(variant, tiling.runners_up(problem, builder.limits, builder.precision)),
-    )

@@ -1,6 +1,7 @@
 """Dispatches for the operators that combine many values without weights: pooling, softmax and the like."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from netlap_engine.backends.vulkan.plan.dispatch import Binding
 from netlap_engine.backends.vulkan.plan.layout import VECTOR_BYTES, Value, View, power_of_two_within
 from netlap_engine.backends.vulkan.plan.planner import Planner, lowers
 from netlap_engine.graph import Graph, Node
+from netlap_engine.weights import Weight
 
 
 def _views(planner: Planner, node: Node, axis: int) -> tuple[View, View]:
@@ -59,11 +61,17 @@ def softmax(planner: Planner, node: Node, op: ops.Softmax) -> View:
 @lowers(ops.LayerNorm)
 def layer_norm(planner: Planner, node: Node, op: ops.LayerNorm) -> View:
     source, result = _views(planner, node, -1)
+    return normalise(planner.builder, op, node.weights, source, result, planner.step(node))
+
+
+def normalise(
+    builder: Builder, op: ops.LayerNorm, weights: Mapping[str, Weight], source: View, result: View, step: Step
+) -> View:
     factors = tuple(
-        Binding(packing.pack_per_lane(node.weights.get(role), result.lanes)) for role in ("scale", "bias")
+        Binding(packing.pack_per_lane(weights.get(role), result.lanes)) for role in ("scale", "bias")
     )
     return _along_lanes(
-        planner.builder, "layer_norm", source, result, planner.step(node), factors, op.epsilon
+        builder, "layer_norm" if op.centred else "rms_norm", source, result, step, factors, op.epsilon
     )
 
 
@@ -79,16 +87,19 @@ def reduce(planner: Planner, node: Node, op: ops.Reduce) -> Value:
     kept = [axis for axis in range(len(operand.shape)) if axis not in op.axes]
     count = math.prod(step.shape)
     matrix = operand.moved(lambda addresses: addresses.transpose(*kept, *sorted(op.axes)).reshape(count, -1))
-    lies_by_rows = copies.in_place(builder, matrix, 0)
-    if not lies_by_rows and (count < builder.vector or copies.in_place(builder, matrix, 1)):
+    lies_by_rows = copies.in_place(matrix, 0)
+    if not lies_by_rows and (count < builder.vector or copies.in_place(matrix, 1)):
         source = copies.stored(builder, matrix, 1)
-        result = _along_lanes(builder, op.kind, source, builder.new_view((count, 1), 1), step)
+        result = _along_lanes(
+            builder, op.kind, source, builder.new_view((count, 1), 1, planner.held[node.name]), step
+        )
     else:
         source = copies.stored(builder, matrix, 0)
-        result = _reduce_rows(builder, op.kind, source, builder.new_view((count,), 0), step)
+        result = _reduce_rows(
+            builder, op.kind, source, builder.new_view((count,), 0, planner.held[node.name]), step
+        )
     operand.sources = matrix.take_sources()
-    reduced = Value(step.name, step.type, result.shape, views={result.axis: result})
-    return reduced.moved(lambda addresses: addresses.reshape(step.shape))
+    return Value.of(result, step.name, step.type).moved(lambda addresses: addresses.reshape(step.shape))
 
 
 def _reduce_rows(builder: Builder, kind: str, source: View, result: View, step: Step) -> View:

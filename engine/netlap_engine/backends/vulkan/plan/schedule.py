@@ -53,6 +53,11 @@ def arena(schedule: Sequence[Wave], alignment: int) -> tuple[dict[Block, int], i
     return plan_arena(lifetimes, alignment)
 
 
+def work_of(dispatch: Dispatch) -> float:
+    """In operations, for each workgroup. Moving a byte takes a small GPU about as long as four."""
+    return max(dispatch.step.flops, 4 * dispatch.step.bytes, 1) / dispatch.groups
+
+
 def submits(schedule: Sequence[Wave], limits: Limits) -> list[list[Launch]]:
     """The launches, cut so that no submit holds more work than the limits allow."""
     budget = 1e6 * limits.submit_mflop
@@ -60,8 +65,7 @@ def submits(schedule: Sequence[Wave], limits: Limits) -> list[list[Launch]]:
     spent = 0.0
     for wave in schedule:
         for dispatch in wave:
-            # Moving a byte takes a small GPU about as long as four operations.
-            group_work = max(dispatch.step.flops, 4 * dispatch.step.bytes, 1) / dispatch.groups
+            group_work = work_of(dispatch)
             for groups in _ranges(dispatch.groups, min(limits.groups, max(int(budget / group_work), 1))):
                 work = len(groups) * group_work
                 if found[-1] and spent + work > budget:

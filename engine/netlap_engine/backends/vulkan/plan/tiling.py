@@ -48,6 +48,7 @@ class Problem:
     depth: int  # in vectors
     batch: int = 1
     tile_filters: int | None = None  # grouped weights are packed for one width of tile
+    normalises: bool = False  # a workgroup must then see whole rows
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,12 @@ class Tiling:
             self.step * self.vector // 4 * (lines + 1), (self.slices > 1) * self.slices * self.rows * quads
         )
 
+    def staged_vectors(self, problem: Problem) -> int:
+        return max(self.shared_vectors, problem.normalises * self.rows * (self.step + 1))
+
+    def shared_bytes(self, problem: Problem) -> int:
+        return (self.staged_vectors(problem) + 1) * VECTOR_BYTES + 4 * self.rows * problem.normalises
+
     def tiles(self, problem: Problem) -> int:
         return problem.batch * ceil_div(problem.rows, self.rows) * ceil_div(problem.filters, self.filters)
 
@@ -97,19 +104,23 @@ class Tiling:
             "TILE_FILTERS": self.filters,
             "STEP": self.step,
             "SPLIT": self.split,
-            "SHARED_VECTORS": self.shared_vectors,
+            "SHARED_VECTORS": self.staged_vectors(problem),
         }
         if not self.matrix:
             return {**common, "THREAD_ROWS": self.unit_rows, "THREAD_QUADS": self.unit_filters // 4}
         return {
             **common,
-            **dict(zip(("MATRIX_ROWS", "MATRIX_FILTERS", "MATRIX_DEPTH"), self.matrix, strict=True)),
+            **matrix_sizes(self.matrix),
             "SUBGROUP_DOWN": self.unit_rows // self.matrix[0],
             "SUBGROUP_ACROSS": self.unit_filters // self.matrix[1],
             "SLICES": self.slices,
             # On Hopper it saves 0.4 us, but costs 3 us where a third workgroup then no longer fits on a core.
             "FETCH_EARLY": self.tiles(problem) * self.split <= 2 * limits.cores,
         }
+
+
+def matrix_sizes(matrix: tuple[int, int, int]) -> Constants:
+    return dict(zip(("MATRIX_ROWS", "MATRIX_FILTERS", "MATRIX_DEPTH"), matrix, strict=True))
 
 
 def uses_matrices(limits: Limits, precision: str) -> bool:
@@ -147,8 +158,10 @@ def candidates(problem: Problem, limits: Limits, precision: str) -> Iterator[Til
     for tiling in _allowed(limits, precision):
         if problem.tile_filters not in (None, tiling.filters):
             continue
+        if problem.normalises and tiling.shared_bytes(problem) > limits.shared_bytes:
+            continue
         yield tiling
-        if tiling.matrix:
+        if tiling.matrix and not problem.normalises:
             for split in _SPLITS:
                 if tiling.tiles(problem) * split > 4 * limits.cores or tiling.step * split > problem.depth:
                     break
@@ -186,7 +199,7 @@ def _allowed(limits: Limits, precision: str) -> tuple[Tiling, ...]:
     # Small GPUs have few registers, and compilers that take long over unrolled code.
     is_small = limits.cores <= _SMALL_GPU_CORES
     most_fetches = 4 if is_small else 8  # vectors that a thread holds for the next step
-    vector = 8 if precision == "fp16" else 4
+    vector = 8 if precision == "fp16" else 4  # four codes are multiplied as one float is
     if uses_matrices(limits, precision):
         assert limits.matrix
         matrix, unit_threads, least_depth = limits.matrix, limits.subgroup_size, limits.matrix[2]

@@ -5,7 +5,7 @@
 #include "result.glsl"
 #include "team.glsl"
 
-const uint SOFTMAX = 0, LAYER_NORM = 1, SUM = 2, MEAN = 3, MAX = 4;  // as LANE_OPERATIONS in constants.py
+const uint SOFTMAX = 0, LAYER_NORM = 1, SUM = 2, MEAN = 3, MAX = 4, RMS_NORM = 5;  // as in constants.py
 layout(constant_id = 60) const uint OPERATION = 0;
 layout(constant_id = 61) const uint COUNT = 1;
 layout(constant_id = 62) const float EPSILON = 0.0;
@@ -43,7 +43,7 @@ void softmax(uint row) {
 }
 
 void layer_norm(uint row) {
-    float mean = row_total(false, PLAIN, 0.0) / float(COUNT);
+    float mean = OPERATION == RMS_NORM ? 0.0 : row_total(false, PLAIN, 0.0) / float(COUNT);
     float factor = inversesqrt(row_total(false, SQUARED, mean) / float(COUNT) + EPSILON);
     for (uint quad = member(); quad < QUADS && row < ROWS; quad += TEAM)
         store(row, quad, (load(quad) - mean) * factor * scale[quad] + bias[quad]);
@@ -56,6 +56,6 @@ void reduce(uint row) {
 
 void main() {
     if (OPERATION == SOFTMAX) softmax(team_index());
-    else if (OPERATION == LAYER_NORM) layer_norm(team_index());
+    else if (OPERATION == LAYER_NORM || OPERATION == RMS_NORM) layer_norm(team_index());
     else reduce(team_index());
 }

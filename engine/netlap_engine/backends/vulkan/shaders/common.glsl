@@ -7,17 +7,21 @@
 //     a0 a1 a2 a3 | a4 0 0 0 | (other tensors' lanes, if the pitch is wider)
 //     b0 b1 b2 b3 | b4 0 0 0 |
 //
-// Each shader is built twice. With HALF, values are stored as pairs of halves in 32-bit words, which needs
-// no device feature.
+// A shader is built for each kind of value that it can read: BITS is 32 for floats, 16 for halves and 8 for the
+// codes of a grid. They lie in 32-bit words, which needs no device feature. Any build can write any kind.
 //
 // The host finds constants by name. Their numbers only have to differ: 0-9 are here, 10-19 in activation.glsl,
-// 20-39 in window.glsl, 40-59 in the other includes, and 60 up in the shaders.
+// 20-39 in window.glsl, 60-79 in the shaders, and the rest in the other includes.
 #extension GL_EXT_control_flow_attributes : require
+#if DOT
+#extension GL_EXT_integer_dot_product : require
+#endif
 
 layout(local_size_x_id = 0) in;
 layout(constant_id = 0) const uint THREADS = 64;
 layout(constant_id = 1) const uint ROWS = 1;   // of the result
 layout(constant_id = 2) const uint LANES = 1;  // of the result, without padding
+layout(constant_id = 3) const uint RESULT_BITS = 32;
 
 // Where a tensor lies in its binding, in vectors.
 struct Place {
@@ -27,25 +31,38 @@ struct Place {
 
 layout(push_constant) uniform Call {
     uint first_group;  // a long dispatch is cut into several
-    Place places[7];   // one for each binding
+    Place places[8];   // one for each binding
 };
 
-#if HALF
+vec4 from_halves(uvec2 quad) { return vec4(unpackHalf2x16(quad.x), unpackHalf2x16(quad.y)); }
+uvec2 to_halves(vec4 values) { return uvec2(packHalf2x16(values.xy), packHalf2x16(values.zw)); }
+ivec4 codes_in(uint quad) { return ivec4(int(quad) << 24, int(quad) << 16, int(quad) << 8, quad) >> 24; }
+
+#if BITS == 8
+layout(constant_id = 4) const int ZERO = 0;      // the code of 0
+layout(constant_id = 5) const float UNIT = 1.0;  // from one code to the next
+#define Quad uint
+#define ZEROS ((uint(ZERO) & 255u) * 0x01010101u)
+vec4 widen(Quad quad) { return vec4(codes_in(quad) - ZERO) * UNIT; }
+Quad quad_in(uvec4 vector, uint index) { return vector[index]; }
+#elif BITS == 16
 #define Quad uvec2
-const uint QUADS_PER_VECTOR = 2;
-vec4 widen(Quad quad) { return vec4(unpackHalf2x16(quad.x), unpackHalf2x16(quad.y)); }
-Quad narrow(vec4 values) { return uvec2(packHalf2x16(values.xy), packHalf2x16(values.zw)); }
-vec4 quad_of(uvec4 vector, uint index) { return widen(index == 0 ? vector.xy : vector.zw); }
+#define ZEROS 0u
+vec4 widen(Quad quad) { return from_halves(quad); }
+Quad quad_in(uvec4 vector, uint index) { return index == 0 ? vector.xy : vector.zw; }
 #else
-#define Quad vec4
-const uint QUADS_PER_VECTOR = 1;
-vec4 widen(Quad quad) { return quad; }
-Quad narrow(vec4 values) { return values; }
-vec4 quad_of(uvec4 vector, uint index) { return uintBitsToFloat(vector); }
+#define Quad uvec4
+#define ZEROS 0u
+vec4 widen(Quad quad) { return uintBitsToFloat(quad); }
+Quad quad_in(uvec4 vector, uint index) { return vector; }
 #endif
 
-const uint VECTOR_LANES = 4 * QUADS_PER_VECTOR;
-const uint QUADS = (LANES + VECTOR_LANES - 1) / VECTOR_LANES * QUADS_PER_VECTOR;  // in a row of the result
+vec4 quad_of(uvec4 vector, uint index) { return widen(quad_in(vector, index)); }
+
+const uint QUADS_PER_VECTOR = 32 / BITS, VECTOR_LANES = 4 * QUADS_PER_VECTOR;
+// The quads of a row that are computed: those that both the operands and the result have room for.
+const uint COMMON_QUADS = RESULT_BITS > BITS ? 32 / RESULT_BITS : QUADS_PER_VECTOR;
+const uint QUADS = (LANES + 4 * COMMON_QUADS - 1) / (4 * COMMON_QUADS) * COMMON_QUADS;
 const float LOWEST = -3.402823466e38;
 
 uint group_index() { return first_group + gl_WorkGroupID.x; }

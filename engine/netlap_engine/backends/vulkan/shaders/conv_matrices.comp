@@ -5,38 +5,25 @@
 // workgroups. Partial sums are always added in the same order, so every run gives the same bits.
 #version 450
 #extension GL_GOOGLE_include_directive : require
-#extension GL_KHR_cooperative_matrix : require
-#extension GL_KHR_memory_scope_semantics : require
-#extension GL_KHR_shader_subgroup_basic : require
-#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
-#pragma use_vulkan_memory_model
+#include "matrices.glsl"
 #include "common.glsl"
 #include "product.glsl"
 
-layout(constant_id = 60) const uint MATRIX_ROWS = 16;  // the device's M, N and K
-layout(constant_id = 61) const uint MATRIX_FILTERS = 16;
-layout(constant_id = 62) const uint MATRIX_DEPTH = 16;
 layout(constant_id = 63) const uint SUBGROUP_DOWN = 1;
 layout(constant_id = 64) const uint SUBGROUP_ACROSS = 1;
 layout(constant_id = 65) const uint SLICES = 1;
 layout(constant_id = 66) const bool FETCH_EARLY = false;  // bias and residual: saves a wait, but costs registers
 
-layout(binding = 5) queuefamilycoherent buffer Partials { vec4 partials[]; };  // [row][corner][share][quad]
-layout(binding = 6) queuefamilycoherent buffer Arrivals { uint arrivals[]; };  // for each tile; 0 between runs
-
-#define Patches coopmat<float16_t, gl_ScopeSubgroup, MATRIX_ROWS, MATRIX_DEPTH, gl_MatrixUseA>
-#define Filters coopmat<float16_t, gl_ScopeSubgroup, MATRIX_DEPTH, MATRIX_FILTERS, gl_MatrixUseB>
-#define Sums coopmat<float, gl_ScopeSubgroup, MATRIX_ROWS, MATRIX_FILTERS, gl_MatrixUseAccumulator>
+layout(binding = 6) queuefamilycoherent buffer Partials { vec4 partials[]; };  // [row][corner][share][quad]
+layout(binding = 7) queuefamilycoherent buffer Arrivals { uint arrivals[]; };  // for each tile; 0 between runs
 
 const uint SUBGROUPS_DOWN = TILE_ROWS / (SUBGROUP_DOWN * MATRIX_ROWS);
 const uint SUBGROUPS_ACROSS = TILE_FILTERS / (SUBGROUP_ACROSS * MATRIX_FILTERS);
-const uint MATRIX_VECTORS = MATRIX_DEPTH / VECTOR_LANES;
 const uint SLICE_MATRICES = STEP / (SLICES * MATRIX_VECTORS);  // along the depth of one step
 
 // While multiplying: [the tile's pixels, then its filters][vector of depth]. Afterwards: [slice][line][column]
 // of sums. Both pitches are odd, against bank conflicts.
 const uint PITCH = STEP + 1, SUM_PITCH = TILE_QUADS + 1;
-shared uvec4 staged[SHARED_VECTORS];
 shared uint arrived_before;
 
 void stage_step() {
@@ -53,16 +40,15 @@ uint own_filter(uint j) {
     return (gl_SubgroupID / SUBGROUPS_DOWN % SUBGROUPS_ACROSS * SUBGROUP_ACROSS + j) * MATRIX_FILTERS;
 }
 
-Sums sums[SUBGROUP_DOWN * SUBGROUP_ACROSS];
+Totals sums[SUBGROUP_DOWN * SUBGROUP_ACROSS];
 
 void multiply(uint depth) {
-    Patches patches[SUBGROUP_DOWN];
+    Left patches[SUBGROUP_DOWN];
     [[unroll]] for (uint i = 0; i < SUBGROUP_DOWN; i++)
-        coopMatLoad(patches[i], staged, own_line(i) * PITCH + depth, PITCH, gl_CooperativeMatrixLayoutRowMajor);
+        coopMatLoad(patches[i], staged, own_line(i) * PITCH + depth, PITCH, BY_ROWS);
     [[unroll]] for (uint j = 0; j < SUBGROUP_ACROSS; j++) {
-        Filters filters;
-        coopMatLoad(filters, staged, (TILE_ROWS + own_filter(j)) * PITCH + depth, PITCH,
-                    gl_CooperativeMatrixLayoutColumnMajor);
+        Right filters;
+        coopMatLoad(filters, staged, (TILE_ROWS + own_filter(j)) * PITCH + depth, PITCH, BY_COLUMNS);
         [[unroll]] for (uint i = 0; i < SUBGROUP_DOWN; i++)
             sums[i * SUBGROUP_ACROSS + j] = coopMatMulAdd(patches[i], filters, sums[i * SUBGROUP_ACROSS + j]);
     }
@@ -73,7 +59,7 @@ uint sum_slot(uint slice, uint line, uint column) { return (slice * TILE_ROWS + 
 void stage_sums() {
     [[unroll]] for (uint n = 0; n < SUBGROUP_DOWN * SUBGROUP_ACROSS; n++) {
         uint slot = sum_slot(slice(), own_line(n / SUBGROUP_ACROSS), own_filter(n % SUBGROUP_ACROSS) / 4);
-        coopMatStore(sums[n], staged, slot, SUM_PITCH, gl_CooperativeMatrixLayoutRowMajor);
+        coopMatStore(sums[n], staged, slot, SUM_PITCH, BY_ROWS);
     }
 }
 
@@ -83,13 +69,13 @@ uint partial_slot(Cell cell, uint corner, uint share) {
 
 // TILE_QUADS divides THREADS, so a thread finishes the same filters in every turn.
 vec4 own_bias;
-Quad own_residuals[TURNS];
+uvec4 own_residuals[TURNS];
 
 void fetch_epilogue(Tile tile) {
     own_bias = load_bias(min(cell_in_turn(tile, 0).quad, QUADS - 1));
     [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
         Cell cell = cell_in_turn(tile, turn);
-        own_residuals[turn] = cell.exists ? load_residual(cell.row, cell.quad) : Quad(0);
+        own_residuals[turn] = cell.exists ? load_residual(cell.row, cell.quad) : uvec4(0);
     }
 }
 
@@ -111,7 +97,7 @@ void add_slices(Tile tile) {
             if (SPLIT > 1) partials[partial_slot(cell, corner, tile.share)] = total;
             largest = over_corners(corner, largest, total);
         }
-        if (SPLIT == 1) finish_turn(cell, turn, largest);
+        if (SPLIT == 1) finish_turn(cell, turn, value_in(cell, largest));
     }
 }
 
@@ -146,11 +132,13 @@ void add_shares_and_finish(Tile tile) {
 
 void main() {
     Tile tile = find_tile();
-    [[unroll]] for (uint n = 0; n < SUBGROUP_DOWN * SUBGROUP_ACROSS; n++) sums[n] = Sums(0.0);
+    [[unroll]] for (uint n = 0; n < SUBGROUP_DOWN * SUBGROUP_ACROSS; n++) sums[n] = Totals(0.0);
 
+    begin_lines(tile);
     fetch(tile, 0);
     if (FETCH_EARLY) fetch_epilogue(tile);
     for (uint step = 0; step < STEPS; step++) {
+        measure_lines(step);
         stage_step();
         barrier();
         if (step + 1 < STEPS) fetch(tile, step + 1);
@@ -158,6 +146,7 @@ void main() {
         barrier();
     }
 
+    find_line_factors();
     stage_sums();
     barrier();
     add_slices(tile);

@@ -12,19 +12,19 @@ layout(constant_id = 61) const uint THREAD_QUADS = 1;
 
 const uint THREADS_DOWN = TILE_ROWS / THREAD_ROWS, THREADS_ACROSS = TILE_QUADS / THREAD_QUADS;
 const uint SLICES = THREADS / (THREADS_DOWN * THREADS_ACROSS);
-const uint SLICE_DEPTH = STEP * QUADS_PER_VECTOR / SLICES;  // in quads
+const uint SLOTS = BITS == 16 ? 2 : 1;  // for a vector, since halves are staged as floats
+const uint SLICE_DEPTH = STEP * SLOTS / SLICES;
 
-// While multiplying: [quad of depth][the tile's pixels, then its filters], with an odd pitch against bank
+// While multiplying: [slot of depth][the tile's pixels, then its filters], with an odd pitch against bank
 // conflicts. Afterwards: [slice][line][column] of sums.
 const uint PITCH = TILE_ROWS + TILE_FILTERS + 1;
-shared vec4 staged[SHARED_VECTORS];
 
 // Filters are dealt out by their lane, so that neighbouring threads read neighbouring slots.
 uint filter_slot(uint column, uint lane) { return TILE_ROWS + lane * TILE_QUADS + column; }
 
 void stage(uint slot, uvec4 vector) {
-    [[unroll]] for (uint i = 0; i < QUADS_PER_VECTOR; i++)
-        staged[(fetch_column() * QUADS_PER_VECTOR + i) * PITCH + slot] = quad_of(vector, i);
+    [[unroll]] for (uint i = 0; i < SLOTS; i++)
+        staged[(fetch_column() * SLOTS + i) * PITCH + slot] = BITS == 16 ? floatBitsToUint(quad_of(vector, i)) : vector;
 }
 
 void stage_step() {
@@ -39,21 +39,32 @@ uint slice() { return thread_index() / (THREADS_DOWN * THREADS_ACROSS); }
 uint own_line(uint i) { return thread_index() / THREADS_ACROSS % THREADS_DOWN + i * THREADS_DOWN; }
 uint own_column(uint j) { return thread_index() % THREADS_ACROSS + j * THREADS_ACROSS; }
 
-vec4 sums[THREAD_ROWS * THREAD_QUADS];
+Sums sums[THREAD_ROWS * THREAD_QUADS];
+
+#if BITS == 8
+uvec4 to_bits(Sums values) { return uvec4(values); }
+Sums from_bits(uvec4 bits) { return ivec4(bits); }
+Sum plus_product(Sum total, uint a, uint b) { return total + dot_of(a, b); }
+#else
+uvec4 to_bits(Sums values) { return floatBitsToUint(values); }
+Sums from_bits(uvec4 bits) { return uintBitsToFloat(bits); }
+Sum plus_product(Sum total, uint a, uint b) { return total + uintBitsToFloat(a) * uintBitsToFloat(b); }
+#endif
 
 void multiply(uint depth) {
     uint base = depth * PITCH;
-    mat4 filters[THREAD_QUADS];  // a column for each of four depths
-    [[unroll]] for (uint j = 0; j < THREAD_QUADS; j++) {
-        uint column = own_column(j);
-        filters[j] = transpose(mat4(staged[base + filter_slot(column, 0)], staged[base + filter_slot(column, 1)],
-                                    staged[base + filter_slot(column, 2)], staged[base + filter_slot(column, 3)]));
-    }
+    uvec4 filters[THREAD_QUADS * 4];
+    [[unroll]] for (uint j = 0; j < THREAD_QUADS * 4; j++)
+        filters[j] = staged[base + filter_slot(own_column(j / 4), j % 4)];
     [[unroll]] for (uint i = 0; i < THREAD_ROWS; i++) {
-        vec4 pixel = staged[base + own_line(i)];
+        uvec4 pixel = staged[base + own_line(i)];
         [[unroll]] for (uint j = 0; j < THREAD_QUADS; j++)
-            [[unroll]] for (uint k = 0; k < 4; k++)
-                sums[i * THREAD_QUADS + j] += filters[j][k] * pixel[k];
+            [[unroll]] for (uint k = 0; k < 4; k++) {
+                Sums own = sums[i * THREAD_QUADS + j];
+                [[unroll]] for (uint lane = 0; lane < 4; lane++)
+                    own[lane] = plus_product(own[lane], filters[4 * j + lane][k], pixel[k]);
+                sums[i * THREAD_QUADS + j] = own;
+            }
     }
 }
 
@@ -64,26 +75,28 @@ const uint CORNER_SUMS = THREAD_ROWS / CORNERS * THREAD_QUADS;
 
 void finish_from_registers(Tile tile) {
     [[unroll]] for (uint n = 0; n < CORNER_SUMS; n++) {
-        [[unroll]] for (uint corner = 1; corner < CORNERS; corner++)
-            sums[n] = max(sums[n], sums[corner * CORNER_SUMS + n]);
         Cell cell = find_cell(tile, own_line(n / THREAD_QUADS), own_column(n % THREAD_QUADS));
-        if (cell.exists) finish(cell.row, cell.quad, sums[n]);
+        if (!cell.exists) continue;
+        vec4 largest = vec4(0.0);
+        [[unroll]] for (uint corner = 0; corner < CORNERS; corner++)
+            largest = over_corners(corner, largest, value_in(cell, sums[corner * CORNER_SUMS + n]));
+        finish(cell.row, cell.quad, largest);
     }
 }
 
 void add_slices_and_finish(Tile tile) {
     [[unroll]] for (uint n = 0; n < THREAD_ROWS * THREAD_QUADS; n++)
-        staged[sum_slot(slice(), own_line(n / THREAD_QUADS), own_column(n % THREAD_QUADS))] = sums[n];
+        staged[sum_slot(slice(), own_line(n / THREAD_QUADS), own_column(n % THREAD_QUADS))] = to_bits(sums[n]);
     barrier();
     for (uint turn = 0; turn < TURNS; turn++) {
         Cell cell = cell_in_turn(tile, turn);
         if (!cell.exists) continue;
         vec4 largest = vec4(0.0);
         [[unroll]] for (uint corner = 0; corner < CORNERS; corner++) {
-            vec4 total = vec4(0.0);
+            Sums total = Sums(0);
             [[unroll]] for (uint s = 0; s < SLICES; s++)
-                total += staged[sum_slot(s, corner * CORNER_LINES + cell.line, cell.column)];
-            largest = over_corners(corner, largest, total);
+                total += from_bits(staged[sum_slot(s, corner * CORNER_LINES + cell.line, cell.column)]);
+            largest = over_corners(corner, largest, value_in(cell, total));
         }
         finish(cell.row, cell.quad, largest);
     }
@@ -91,10 +104,12 @@ void add_slices_and_finish(Tile tile) {
 
 void main() {
     Tile tile = find_tile();
-    [[unroll]] for (uint n = 0; n < THREAD_ROWS * THREAD_QUADS; n++) sums[n] = vec4(0.0);
+    [[unroll]] for (uint n = 0; n < THREAD_ROWS * THREAD_QUADS; n++) sums[n] = Sums(0);
 
+    begin_lines(tile);
     fetch(tile, 0);
     [[dont_unroll]] for (uint step = 0; step < STEPS; step++) {
+        measure_lines(step);
         stage_step();
         barrier();
         if (step + 1 < STEPS) fetch(tile, step + 1);
@@ -102,6 +117,7 @@ void main() {
         barrier();
     }
 
+    find_line_factors();
     if (SLICES == 1) finish_from_registers(tile);
     else add_slices_and_finish(tile);
 }

@@ -8,6 +8,9 @@
 //
 // A 2x2 max pooling can be taken along. Each row of the result then has four *corners*, the pixels under its
 // window, and a tile's lines are [corner][row]. The maximum comes first, so the activation must be monotonic.
+//
+// A plain product can take its source's rows in an order of its own, and normalise them. Its weights then have
+// the norm's scale in them and sum to zero, so all that is left is to divide each row of sums by its deviation.
 #include "epilogue.glsl"
 #include "groups.glsl"
 #include "window.glsl"
@@ -17,12 +20,17 @@ layout(constant_id = 51) const uint TILE_FILTERS = 16;
 layout(constant_id = 52) const uint STEP = 1;
 layout(constant_id = 53) const uint SPLIT = 1;              // workgroups that share a tile's depth
 layout(constant_id = 54) const uint SOURCE_BATCH_ROWS = 0;  // 0: one matrix for the whole batch
-layout(constant_id = 55) const uint WEIGHT_BATCH_ROWS = 0;
+layout(constant_id = 55) const uint WEIGHT_BATCH_VECTORS = 0;
 layout(constant_id = 56) const uint SHARED_VECTORS = 1;
 layout(constant_id = 57) const uint CORNERS = 1;  // 4 with pooling
+layout(constant_id = 58) const bool PICKS = false;
+layout(constant_id = 59) const uint NORM = 0;  // rows are then whole vectors long, and SPLIT is 1
+layout(constant_id = 49) const float EPSILON = 0.0;
+const uint NO_NORM = 0, LAYER_NORM = 1, RMS_NORM = 2;
 
-layout(binding = SOURCE) readonly buffer Source { uvec4 source[]; };
-layout(binding = WEIGHTS) readonly buffer Weights { uvec4 weights[]; };
+layout(binding = 5) readonly buffer Order { uint order[]; };
+
+shared uvec4 staged[SHARED_VECTORS];  // each shader has a layout of its own
 
 const uint DEPTH = TAPS * SPAN;
 const uint STEPS = (DEPTH + STEP * SPLIT - 1) / (STEP * SPLIT);  // for each workgroup
@@ -63,6 +71,53 @@ uint find_pixel(uint row, uint corner) {
 
 vec4 over_corners(uint corner, vec4 so_far, vec4 sums) { return corner == 0 ? sums : max(so_far, sums); }
 
+// For each line that this thread fetches: its row, the sums of its values and of their squares, and in fp32
+// its first value. That is taken from all the others, so that a large mean costs no digits.
+uint picked[PATCH_FETCHES];
+vec2 moments[PATCH_FETCHES];
+float origins[PATCH_FETCHES];
+const bool SHIFTS = NORM == LAYER_NORM && BITS == 32;
+
+void begin_lines(Tile tile) {
+    [[unroll]] for (uint i = 0; i < PATCH_FETCHES; i++) {
+        uint row = min(tile.first_row + fetch_line(i), ROWS - 1);
+        picked[i] = PICKS ? order[row] : row;
+        moments[i] = vec2(0.0);
+        origins[i] = SHIFTS ? uintBitsToFloat(read_source(vector_address(SOURCE, picked[i], 0)).x) : 0.0;
+    }
+}
+
+// Once a step's patches have arrived.
+void measure_lines(uint step) {
+    if (NORM == NO_NORM || (DEPTH % STEP != 0 && step * STEP + fetch_column() >= DEPTH)) return;
+    [[unroll]] for (uint i = 0; i < PATCH_FETCHES; i++) {
+        if (SHIFTS) next_patches[i] = floatBitsToUint(uintBitsToFloat(next_patches[i]) - origins[i]);
+        [[unroll]] for (uint part = 0; part < QUADS_PER_VECTOR; part++) {
+            vec4 values = quad_of(next_patches[i], part);
+            [[unroll]] for (uint lane = 0; lane < 4; lane++)
+                moments[i] = vec2(moments[i].x + values[lane], fma(values[lane], values[lane], moments[i].y));
+        }
+    }
+}
+
+shared float line_factors[NORM == NO_NORM ? 1 : TILE_ROWS];
+
+// After the last step, while nothing else is staged.
+void find_line_factors() {
+    if (NORM == NO_NORM) return;
+    [[unroll]] for (uint i = 0; i < PATCH_FETCHES; i++)
+        if (is_within(fetch_line(i), TILE_ROWS))
+            staged[fetch_line(i) * (STEP + 1) + fetch_column()].xy = floatBitsToUint(moments[i]);
+    barrier();
+    for (uint line = thread_index(); line < TILE_ROWS; line += THREADS) {
+        vec2 means = vec2(0.0);
+        [[unroll]] for (uint i = 0; i < STEP; i++) means += uintBitsToFloat(staged[line * (STEP + 1) + i].xy);
+        means /= float(SPAN * VECTOR_LANES);
+        line_factors[line] = inversesqrt(max(means.y - (NORM == LAYER_NORM ? means.x * means.x : 0.0), 0.0) + EPSILON);
+    }
+    barrier();
+}
+
 void fetch(Tile tile, uint step) {
     uint depth = (tile.share * STEPS + step) * STEP + fetch_column();
     bool in_depth = DEPTH % (STEP * SPLIT) == 0 || depth < DEPTH;
@@ -73,15 +128,16 @@ void fetch(Tile tile, uint step) {
         uint result_row = tile.first_row + (CORNERS == 1 ? fetch_line(i) : fetch_line(i) % CORNER_LINES);
         uint pixel = find_pixel(result_row, fetch_line(i) / CORNER_LINES), row;
         bool in_image = find_tap(pixel, tap / KERNEL_WIDTH, tap % KERNEL_WIDTH, row);
-        next_patches[i] = uvec4(0);
+        if (PICKS) row = picked[i];
+        next_patches[i] = uvec4(ZEROS);
         if (in_depth && in_image && result_row < ROWS && is_within(fetch_line(i), TILE_ROWS))
-            next_patches[i] = source[vector_address(SOURCE, tile.batch * SOURCE_BATCH_ROWS + row, channels)];
+            next_patches[i] = read_source(vector_address(SOURCE, tile.batch * SOURCE_BATCH_ROWS + row, channels));
     }
     [[unroll]] for (uint i = 0; i < WEIGHT_FETCHES; i++) {
         uint row = tile.first_filter + fetch_line(i);
         next_weights[i] = uvec4(0);
         if (in_depth && row < LANES && is_within(fetch_line(i), TILE_FILTERS))
-            next_weights[i] = weights[vector_address(WEIGHTS, tile.batch * WEIGHT_BATCH_ROWS + row, depth)];
+            next_weights[i] = read_weights(vector_address(WEIGHTS, row, tile.batch * WEIGHT_BATCH_VECTORS + depth));
     }
 }
 
@@ -97,6 +153,10 @@ struct Cell {
 Cell find_cell(Tile tile, uint line, uint column) {
     uint row = tile.first_row + line, quad = tile.first_filter / 4 + column;
     return Cell(line, column, tile.batch * ROWS + row, quad, line < CORNER_LINES && row < ROWS && quad < QUADS);
+}
+
+vec4 value_in(Cell cell, Sums sums) {
+    return NORM == NO_NORM ? value_of(sums, cell.quad) : value_of(sums, cell.quad) * line_factors[cell.line];
 }
 
 Cell cell_in_turn(Tile tile, uint turn) {

@@ -3,7 +3,11 @@
 layout(constant_id = 47) const uint TEAM = 1;
 layout(constant_id = 48) const uint TEAM_STRIDE = 1;
 
-shared vec4 team_values[THREADS];
+#ifndef Totals
+#define Totals vec4
+#endif
+
+shared Totals team_values[THREADS];
 
 uint member() { return thread_index() / TEAM_STRIDE % TEAM; }
 
@@ -12,10 +16,10 @@ uint team_index() {
     return group_index() * (THREADS / TEAM) + in_group;
 }
 
-vec4 combine(bool largest, vec4 a, vec4 b) { return largest ? max(a, b) : a + b; }
+Totals combine(bool largest, Totals a, Totals b) { return largest ? max(a, b) : a + b; }
 
 // The sum or the maximum of the members' values, for every member.
-vec4 team_total(bool largest, vec4 value) {
+Totals team_total(bool largest, Totals value) {
     if (TEAM == 1) return value;
     team_values[thread_index()] = value;
     barrier();
