@@ -26,19 +26,17 @@ from netlap_engine.backends import TOLERANCES
 _ROUNDS, _WARMUP, _RUNS = 5, 30, 150
 
 
-def checked_ms(run: Callable[[], Array], expected: Array) -> float:
-    """NaN if the output is wrong."""
+def time_and_error(run: Callable[[], Array], expected: Array) -> tuple[float, float]:
     samples = []
     for _ in range(_WARMUP + _RUNS):
         start = time.perf_counter()
         output = run()
         samples.append(1e3 * (time.perf_counter() - start))
-    is_right = np.abs(output - expected).max() <= TOLERANCES["fp16"] * np.abs(expected).max()
-    return median(samples[_WARMUP:]) if is_right else np.nan
+    return median(samples[_WARMUP:]), np.abs(output - expected).max() / np.abs(expected).max()
 
 
-def compare(networks: Path, name: str, all_ready: Any, alone: Any) -> list[float]:
-    """Milliseconds of the baseline, of netlap, and of netlap tuned."""
+def compare(networks: Path, name: str, all_ready: Any, alone: Any) -> Array:
+    """Milliseconds and error, of the baseline, of netlap, and of netlap tuned."""
     try:
         import torch
 
@@ -53,12 +51,15 @@ def compare(networks: Path, name: str, all_ready: Any, alone: Any) -> list[float
     finally:
         all_ready.wait()
     with alone, untuned, network.compile("vulkan", precision="fp16", tune=True) as tuned:
+        warm = time.perf_counter() + 1
         runs = [
             baseline,
             *(lambda each=each: next(iter(each.run(picture).values())) for each in (untuned, tuned)),
         ]
-        times = [[checked_ms(run, expected) for run in runs] for _ in range(_ROUNDS)]
-    return list(np.median(times, axis=0))
+        while time.perf_counter() < warm:  # the GPU's clock has fallen while it waited
+            baseline()
+        times = [[time_and_error(run, expected) for run in runs] for _ in range(_ROUNDS)]
+    return np.median(times, axis=0)
 
 
 def main() -> None:
@@ -71,13 +72,20 @@ def main() -> None:
     with context.Manager() as manager, context.Pool(len(names)) as pool:
         shared = manager.Barrier(len(names)), manager.Lock()
         rows = pool.starmap(compare, [(arguments.networks, name, *shared) for name in names], chunksize=1)
-    print("| network | torch.compile ms | netlap ms | tuned ms | ratio | tuned |\n|---|--:|--:|--:|--:|--:|")
-    for name, (baseline, *ours) in zip(names, rows, strict=True):
-        figures = [*(f"{ms:.3f}" for ms in (baseline, *ours)), *(f"{baseline / ms:.2f}" for ms in ours)]
-        print(f"| {' | '.join([name, *figures]).replace('nan', 'wrong')} |")
-    right = [row for row in rows if np.isfinite(row).all()]
-    means = (f"{geometric_mean(row[0] / row[column] for row in right):.2f}" for column in (1, 2))
-    print(f"| geometric mean of {len(right)} | | | | {' | '.join(means)} |")
+    print("| network | torch.compile ms | netlap ms | tuned ms | ratio | tuned | errors: theirs, ours |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    ratios = []
+    for name, row in zip(names, rows, strict=True):
+        (baseline, *ours), (theirs, *errors) = row.T
+        # A baseline that is less exact is no slower for it, so it is held to the looser bound.
+        if not (np.max(errors) <= TOLERANCES["fp16"] and theirs <= TOLERANCES["bf16"]):
+            print(f"| {name} | wrong output | | | | | {theirs:.1e}, {np.max(errors):.1e} |")
+            continue
+        ratios.append(baseline / np.array(ours))
+        figures = [*(f"{ms:.3f}" for ms in (baseline, *ours)), *(f"{each:.2f}" for each in ratios[-1])]
+        print(f"| {name} | {' | '.join(figures)} | {theirs:.1e}, {max(errors):.1e} |")
+    means = (f"{geometric_mean(column):.2f}" for column in zip(*ratios, strict=True))
+    print(f"| geometric mean of {len(ratios)} | | | | {' | '.join(means)} | |")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from netlap_engine import ops
-from netlap_engine.backends.vulkan.plan import tiling
+from netlap_engine.backends.vulkan.plan import costs
 from netlap_engine.passes.pooling import HALVING
 from tests.engine.graphs import signed_inputs
 from tests.vulkan.checks import (
@@ -19,6 +19,12 @@ from tests.vulkan.checks import (
     kernels,
     open_in_mode,
 )
+
+
+def choose_by(monkeypatch, pick):
+    """Among all tilings, whatever they cost."""
+    monkeypatch.setattr(costs, "choose", lambda *given: (pick([each for each, _ in costs.ranked(*given)]), 0))
+
 
 SHADER = {"board": "conv_tiled", "portable": "conv_tiled", "matrices": "conv_matrices"}
 
@@ -56,7 +62,7 @@ def test_a_convolution_takes_a_halving_max_pooling_along(gpu, monkeypatch, mode)
 
 @pytest.mark.slow
 @each_mode
-@pytest.mark.parametrize("trait", ["one slice", "slices", "tall", "split"])
+@pytest.mark.parametrize("trait", ["one slice", "slices", "tall", "split", "passes"])
 def test_pooling_is_right_however_the_sums_are_joined(gpu, monkeypatch, mode, trait):
     def has_trait(each):
         plain = each.slices == 1 and each.rows <= 64
@@ -65,9 +71,10 @@ def test_pooling_is_right_however_the_sums_are_joined(gpu, monkeypatch, mode, tr
             "slices": each.slices > 1,
             "tall": plain and each.unit_rows > 4,
             "split": each.split > 1,
+            "passes": each.passes > 1 and each.areas > 1,
         }[trait]
 
-    monkeypatch.setattr(tiling, "choose", lambda *given: max(tiling.candidates(*given), key=has_trait))
+    choose_by(monkeypatch, lambda tilings: max(tilings, key=has_trait))
     g = Drawing()
     g.add(HALVING, g.relu(g.conv(g.input("x", (20, 21, 18)), 21, 3, stride=2)))
     g.add(HALVING, g.conv(g.input("y", (40, 6, 10)), 9, 1))
@@ -156,18 +163,22 @@ def one_convolution():
 @each_mode
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 30))])
 def test_any_allowed_tiling_is_right(gpu, monkeypatch, mode, seed):
-    def any_tiling(*arguments):
-        return random.Random(seed).choice(list(tiling.candidates(*arguments)))
-
-    monkeypatch.setattr(tiling, "choose", any_tiling)
+    choose_by(monkeypatch, random.Random(seed).choice)
     check(one_convolution(), gpu, monkeypatch, mode, "cores=16")
 
 
-def test_depth_split_among_workgroups_gives_the_same_bits_every_run(gpu, monkeypatch):
-    def split_twice(*arguments):
-        return next(each for each in tiling.candidates(*arguments) if each.split == 3 and each.slices > 1)
+def test_a_tile_that_is_finished_in_passes(gpu, monkeypatch):
+    choose_by(
+        monkeypatch,
+        lambda tilings: next(t for t in tilings if t.passes > 1 and t.areas > 1 and t.filters == 48),
+    )
+    check(one_convolution(), gpu, monkeypatch, "matrices", "cores=16,shared_bytes=8192")
 
-    monkeypatch.setattr(tiling, "choose", split_twice)
+
+def test_depth_split_among_workgroups_gives_the_same_bits_every_run(gpu, monkeypatch):
+    choose_by(
+        monkeypatch, lambda tilings: next(each for each in tilings if each.split == 3 and each.slices > 1)
+    )
     graph = one_convolution()
     assert "split3" in kernels(check(graph, gpu, monkeypatch, "matrices", "cores=100"))[0]
     with open_in_mode(graph, gpu, monkeypatch, "matrices", "cores=100,groups=7") as runner:

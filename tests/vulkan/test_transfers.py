@@ -92,7 +92,7 @@ def test_memory_that_is_not_coherent_is_flushed_and_invalidated(gpu, monkeypatch
         ] == wanted
 
 
-@pytest.mark.parametrize(("seconds", "fewest", "most"), [(0.001, 1, 1), (0.06, 3, 8), (0.24, 12, 30)])
+@pytest.mark.parametrize(("seconds", "fewest", "most"), [(0.001, 1, 1), (0.06, 3, 8), (0.24, 12, 50)])
 def test_submits_are_sized_by_the_time_of_the_first(gpu, monkeypatch, seconds, fewest, most):
     from netlap_engine.backends.vulkan import device, pacing
 

@@ -11,7 +11,7 @@ import pytest
 import netlap_engine
 from netlap.results.reader import read_records
 from netlap_engine import DeviceError, NetlapWarning, UnsupportedError, UsageError, ops
-from netlap_engine.backends.vulkan.plan import tiling
+from netlap_engine.backends.vulkan.plan import costs
 from netlap_engine.backends.vulkan.plan.builder import Builder
 from tests import vulkan_tools
 from tests.vulkan.checks import MODES, Drawing, assert_right, kernels
@@ -46,7 +46,7 @@ def compile_drawing(network, graph, gpu, **options):
 def test_tuned_tiles_are_right_and_remembered(gpu, monkeypatch, network, rivals_win, mode):
     precision, limits = MODES[mode]
     monkeypatch.setenv("NETLAP_VULKAN_LIMITS", limits)
-    monkeypatch.setattr(tiling, "_RANKS_TO_TUNE", (1, 9))
+    monkeypatch.setattr(costs, "_RANKS_TO_TUNE", (1, 9))
     g = Drawing()
     g.conv(g.conv(g.input("x", (24, 5, 3)), 24, 3), 24, 3)
     graph, reports = g.leaves(), []

@@ -17,7 +17,7 @@ class Target:
     triple: str  # for zig, with {} for the C library
     cpu: str  # the least that the C code may assume, in zig's words
     caches: Caches
-    threads: tuple[int, ...] = (1, 2, 4)  # each gets a plan, and any other count runs the next one up
+    threads: tuple[int, ...] = (1, 2, 4, 8)  # each gets a plan, and any other count runs the next one up
     precisions: tuple[str, ...] = ("fp32", "int8")
     address_space: float = math.inf
     memory: float = math.inf  # bytes for weights and activations
@@ -37,6 +37,7 @@ TARGETS = {
             "arm-linux-{}eabihf",
             "generic+v7a+vfp3d16-neon-d32",
             _SMALL,
+            threads=(1, 2, 4),
             address_space=2 << 30,
         ),
         Target("riscv64", "riscv64", "riscv64-linux-{}", "baseline_rv64", _SMALL),
@@ -46,7 +47,7 @@ TARGETS = {
             "x86_64-linux-{}",
             "x86_64",
             Caches(32 << 10, 512 << 10, 32 << 20),
-            (1, 2, 8),
+            (1, 2, 8, 16),
             _ALL,
         ),
     )

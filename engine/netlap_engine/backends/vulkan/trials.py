@@ -6,7 +6,7 @@ Repeated alone, a layer would find its weights and its code in the GPU's caches,
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from statistics import median
@@ -16,9 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netlap_engine.backends.vulkan import placement
-from netlap_engine.backends.vulkan.commands import Stream
+from netlap_engine.backends.vulkan.commands import Stream, Submit
 from netlap_engine.backends.vulkan.device import Device
 from netlap_engine.backends.vulkan.memory import Buffer, Location, Use
+from netlap_engine.backends.vulkan.pacing import measured_limits
 from netlap_engine.backends.vulkan.pipelines import Pipelines
 from netlap_engine.backends.vulkan.plan import schedule
 from netlap_engine.backends.vulkan.plan.dispatch import Dispatch, GpuPlan, Variant
@@ -31,6 +32,7 @@ _TOLERANCE = {np.float16: 2e-3, np.float32: 2e-5, np.int8: 1}
 _TYPES = {8: np.int8, 16: np.float16, 32: np.float32}
 _FEWEST_RUNS, _MOST_RUNS = 2, 15  # of the network, for each line-up; the first is not counted
 _RUNS_S = 0.02
+_WARM_UP_S = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +51,16 @@ class Contest:
     def cost(self) -> int:
         """In units of progress: each rival is compiled, checked and timed."""
         return 3 * len(self.rivals)
+
+
+LineUp = dict[Contest, Variant | None]
+
+
+@dataclass(frozen=True)
+class _Recording:
+    line_up: LineUp
+    stopwatch: Stopwatch
+    submits: list[Submit]
 
 
 class Trials:
@@ -92,6 +104,7 @@ class Trials:
             np.copyto(placement.mapped(locations[block], shape), make_input(shape, seed))
         self._locations = locations
         self._recorder = Recorder(device, pipelines, [*self._order, *extras], locations, own)
+        self._limits = measured_limits(device, stream, self._recorder, waves, locations)
 
     def find_wrong(self) -> set[Variant]:
         """The rivals whose output is not that of the planner's choice, given the layer's real input."""
@@ -109,15 +122,21 @@ class Trials:
 
     def time(self, leaving_out: Collection[Variant]) -> list[dict[Variant | None, float]]:
         """For each contest, the milliseconds of all its users by variant; None is the planner's choice."""
-        times: dict[Contest, dict[Variant | None, float]] = {contest: {} for contest in self._contests}
         rounds = range(max(len(contest.rivals) for contest in self._contests))
-        line_ups: list[dict[Contest, Variant | None]] = [
+        line_ups: list[LineUp] = [
             {c: c.rivals[i] for c in self._contests if i < len(c.rivals) and c.rivals[i] not in leaving_out}
             for i in rounds
         ]
-        planned: dict[Contest, Variant | None] = dict.fromkeys(self._contests)
-        for line_up in (planned, *line_ups, planned):  # twice, as the GPU's clock may still be rising
-            for contest, ms in self._time_line_up(line_up).items():
+        planned: LineUp = dict.fromkeys(self._contests)
+        times: dict[Contest, dict[Variant | None, float]] = {contest: {} for contest in self._contests}
+        recordings = [self._record(line_up) for line_up in (planned, *line_ups)]
+        # A GPU lowers its clock whenever it waits, so all is recorded first, and then runs back to back.
+        warm = time.perf_counter() + _WARM_UP_S * (not self._device.physical.gpu.software)
+        while time.perf_counter() < warm:
+            self._time(recordings[0])
+        for recording in (*recordings, recordings[0]):
+            line_up = recording.line_up
+            for contest, ms in self._time(recording).items():
                 rival = line_up[contest]
                 times[contest][rival] = min(ms, times[contest].get(rival, ms))
             self._advance(0 if line_up is planned else len(line_up))
@@ -130,24 +149,29 @@ class Trials:
         self._uncompiled -= count
         self._advance(count)
 
-    def _time_line_up(self, line_up: dict[Contest, Variant | None]) -> dict[Contest, float]:
+    def _playing(self, user: Dispatch, rival: Variant | None) -> Dispatch:
+        return self._stand_ins[user, rival] if rival else user
+
+    def _record(self, line_up: LineUp) -> _Recording:
         playing = {
-            user: self._stand_ins[user, rival] if rival else user
-            for contest, rival in line_up.items()
-            for user in contest.users
+            user: self._playing(user, rival) for contest, rival in line_up.items() for user in contest.users
         }
         submits = self._one_by_one(playing.get(each, each) for each in self._order)
         stopwatch = Stopwatch(self._device, submits, self._closer)
-        recorded = self._recorder.record(self._stream, submits, stopwatch)
-        runs: list[dict[Dispatch, float]] = []
+        return _Recording(line_up, stopwatch, self._recorder.record(self._stream, submits, stopwatch))
+
+    def _time(self, recording: _Recording) -> dict[Contest, float]:
+        runs: list[Mapping[Dispatch, float]] = []
         deadline = time.perf_counter() + _RUNS_S
         while len(runs) < _FEWEST_RUNS or (len(runs) < _MOST_RUNS and time.perf_counter() < deadline):
-            self._stream.start(recorded)
+            self._stream.start(recording.submits)
             self._stream.finish()
-            runs.append(dict(stopwatch.read()))
+            runs.append(recording.stopwatch.read())
         return {
-            contest: median(sum(run[playing[user]] for user in contest.users) for run in runs[1:])
-            for contest in line_up
+            contest: median(
+                sum(run[self._playing(user, rival)] for user in contest.users) for run in runs[1:]
+            )
+            for contest, rival in recording.line_up.items()
         }
 
     def _probe(self, contest: Contest, rival: Variant | None, after: Sequence[Dispatch] = ()) -> NDArray[Any]:
@@ -165,7 +189,7 @@ class Trials:
 
     def _one_by_one(self, dispatches: Iterable[Dispatch]) -> list[list[schedule.Launch]]:
         """With a barrier before each, the first too."""
-        return schedule.submits([[], *([each] for each in dispatches)], self._device.limits)
+        return schedule.submits([[], *([each] for each in dispatches)], self._limits)
 
     def _place_extras(self, extras: Sequence[Dispatch], locations: placement.Locations) -> None:
         """No two run at once, so all partial sums share one buffer, and all probed results another."""

@@ -40,7 +40,7 @@ def ranked(sizes: Sizes, limits: Limits, precision: str) -> list[Variant]:
 def _nanoseconds(
     sizes: Sizes, limits: Limits, variant: Variant, block: int, work: float, wait: float
 ) -> float:
-    """Of the busiest core, given a block's. As in `tiling.estimate`, work adds up and waits overlap."""
+    """Of the busiest core, given a block's. As in costs.py, work adds up and waits overlap."""
     groups = ceil_div(variant.groups, limits.cores)
     by_memory = 4 * limits.shared_bytes // (VECTOR_BYTES * int(variant.constants["SHARED_VECTORS"]))
     resident = max(1, min(by_memory, 512 // int(variant.constants["THREADS"])))

@@ -1,6 +1,7 @@
 """How a depthwise convolution is spread over invocations: straight from memory, or in staged tiles."""
 
 import itertools
+import math
 from collections.abc import Iterator
 
 from netlap_engine import ops
@@ -31,7 +32,24 @@ def spreads(builder: Builder, window: ops.Window, result: View) -> tuple[Spread,
     plain: dict[int, Spread] = {run: ({"RUN": run, "TILE_HEIGHT": 0}, quads // run) for run in runs}
     chosen = plain[max(run for run in runs if run <= tiling.longest_run(quads, builder.limits))]
     tiled = list(_tiled(builder, window, result)) if window.taps >= _LARGE_WINDOW else []
-    return chosen, [*plain.values(), *tiled]
+    return min(tiled, key=lambda each: _nanoseconds(each, window, builder), default=chosen), [
+        *plain.values(),
+        *tiled,
+    ]
+
+
+def _nanoseconds(spread: Spread, window: ops.Window, builder: Builder) -> float:
+    """Roughly: the work of the busiest core, and what each of its threads must do in turn."""
+    values, invocations = spread
+    run, threads = values["RUN"], int(values["THREADS"])
+    sides = zip((values["TILE_HEIGHT"], values["TILE_RUNS"] * run), window.stride, window.span, strict=True)
+    staged = (math.prod((side - 1) * stride + span for side, stride, span in sides) + window.taps) * values[
+        "TILE_QUADS"
+    ]
+    loads = window.kernel[0] * ((run - 1) * window.stride[1] + 2 * window.kernel[1])
+    instructions = 4 * run * window.taps + 5 * loads + 25 * staged / threads
+    groups = ceil_div(invocations // threads, builder.limits.cores)
+    return instructions * (1 + 0.6 * groups * ceil_div(threads, 32) / 4)
 
 
 def _tiled(builder: Builder, window: ops.Window, result: View) -> Iterator[Spread]:

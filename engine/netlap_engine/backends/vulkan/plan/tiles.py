@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from netlap_engine.backends.base import Step
-from netlap_engine.backends.vulkan.plan import constants, tiling
+from netlap_engine.backends.vulkan.plan import constants, costs, tiling
 from netlap_engine.backends.vulkan.plan.builder import Builder
 from netlap_engine.backends.vulkan.plan.dispatch import Binding, Constants, Variant
 from netlap_engine.backends.vulkan.plan.layout import Block, Region, View
@@ -39,7 +39,7 @@ def emit_tiles(
         groups = tiles.tiles(problem) * tiles.split
         return Variant(tiles.name, tiles.constants(problem, builder.limits), groups, scratch)
 
-    chosen = tiling.choose(problem, builder.limits, builder.precision)
+    chosen, _ = costs.choose(problem, builder.limits, builder.precision)
     planned = variant(chosen)
     sizes = {"ROWS": problem.rows, "LANES": problem.filters, **constants.of_result(piece.result.storage)}
     builder.emit(
@@ -48,5 +48,5 @@ def emit_tiles(
         {**sizes, **piece.constants, **values, **planned.constants},
         [result, *piece.reads, order or piece.reads[0], *planned.scratch()],
         planned.groups,
-        variants=lambda: map(variant, tiling.runners_up(problem, builder.limits, builder.precision)),
+        variants=lambda: map(variant, costs.runners_up(problem, builder.limits, builder.precision)),
     )

@@ -1,44 +1,31 @@
-"""How a matrix product is cut into workgroups: every tiling that a device allows, and which to take."""
+"""How a matrix product is cut into workgroups: every tiling that a device allows."""
 
 from __future__ import annotations
 
 import functools
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from netlap_engine.backends.vulkan.gpu import Limits
 from netlap_engine.backends.vulkan.plan.dispatch import Constants
 from netlap_engine.backends.vulkan.plan.layout import VECTOR_BYTES
 from netlap_engine.rounding import ceil_div
 
-_TILE_SIDES = (16, 32, 64, 128)
+_PORTABLE_SIDES = (16, 32, 64, 128)
+_MATRIX_SIDES = (
+    16,
+    32,
+    48,
+    64,
+    96,
+    128,
+    144,
+    192,
+)  # so that a product's tiles can be about as many as the cores
 _STEPS = (2, 4, 8, 16, 32)
-_SPLITS = (2, 3, 4, 6, 8, 12, 16)
 _SMALL_GPU_CORES = 8
-# Places in the cost model's ranking. The far ones are for GPUs unlike those that it was fitted on.
-_RANKS_TO_TUNE = (1, 2, 3, 4, 5, 6, 8, 10, 13, 17, 22, 29, 38, 50, 66)
-
-
-@dataclass(frozen=True)
-class _Costs:
-    """Nanoseconds. They are empirical: a least-squares fit to timed tilings of the zoo's layers on Hopper."""
-
-    fetch: float  # a vector, from global memory
-    product: float  # a multiply-add
-    reload: float  # a value, from shared memory
-    store: float  # a value of the result
-    slice_sum: float  # for each value of a tile and each slice
-    step_wait: float
-    fetch_wait: float  # for each vector that a thread fetches
-    store_wait: float  # for each quad that a thread stores
-    split_wait: float = 0.0
-    share_write: float = 0.0  # a partial sum
-    share_read: float = 0.0
-
-
-_MATRIX_COSTS = _Costs(0.051, 0.00024, 0.0063, 0.0, 0.043, 340, 27, 160, 1200, 0.15, 0.055)
-_PORTABLE_COSTS = _Costs(0.025, 0.0059, 0.004, 0.13, 0.051, 320, 17, 65)
+CORE_REGISTERS = 65536
 
 
 @dataclass(frozen=True)
@@ -65,6 +52,8 @@ class Tiling:
     vector: int
     matrix: tuple[int, int, int] | None = None
     split: int = 1
+    passes: int = 1
+    areas: int = 1  # of shared memory, that steps take turns in
 
     @property
     def shader(self) -> str:
@@ -80,10 +69,18 @@ class Tiling:
     def shared_vectors(self) -> int:
         lines, quads = self.rows + self.filters, self.filters // 4
         if self.matrix:
-            return max(lines * (self.step + 1), self.slices * self.rows * (quads + 1))
+            return max(
+                self.areas * lines * (self.step + 1), self.slices * self.rows * (quads // self.passes + 1)
+            )
         return max(
             self.step * self.vector // 4 * (lines + 1), (self.slices > 1) * self.slices * self.rows * quads
         )
+
+    @property
+    def registers(self) -> int:
+        """Of the workgroup, roughly."""
+        sums, waiting = self.slices * self.rows * self.filters, 4 * (self.rows + self.filters) * self.step
+        return 48 * self.threads + sums + waiting
 
     def staged_vectors(self, problem: Problem) -> int:
         return max(self.shared_vectors, problem.normalises * self.rows * (self.step + 1))
@@ -114,6 +111,8 @@ class Tiling:
             "SUBGROUP_DOWN": self.unit_rows // self.matrix[0],
             "SUBGROUP_ACROSS": self.unit_filters // self.matrix[1],
             "SLICES": self.slices,
+            "PASSES": self.passes,
+            "TWO_AREAS": self.areas > 1,
             # On Hopper it saves 0.4 us, but costs 3 us where a third workgroup then no longer fits on a core.
             "FETCH_EARLY": self.tiles(problem) * self.split <= 2 * limits.cores,
         }
@@ -132,7 +131,7 @@ def grouped_tile(group_filters: int, limits: Limits, precision: str) -> int | No
 
     Matrices are so much faster than plain arithmetic that they win even when most of a tile is zeros.
     """
-    widths = {tiling.filters for tiling in _allowed(limits, precision)}
+    widths = {tiling.filters for tiling in allowed(limits, precision)}
     if fitting := [width for width in widths if group_filters % width == 0 and width <= 64]:
         return max(fitting)
     return min(widths) if uses_matrices(limits, precision) else None
@@ -143,86 +142,74 @@ def longest_run(quads: int, limits: Limits) -> int:
     return max(1, min(4, quads // (limits.cores * 512)))
 
 
-@functools.lru_cache(maxsize=4096)
-def choose(problem: Problem, limits: Limits, precision: str) -> Tiling:
-    return min(candidates(problem, limits, precision), key=lambda tiling: estimate(tiling, problem, limits))
-
-
-def runners_up(problem: Problem, limits: Limits, precision: str) -> list[Tiling]:
-    """What the tuner tries besides the cost model's choice."""
-    ranked = sorted(candidates(problem, limits, precision), key=lambda each: estimate(each, problem, limits))
-    return [ranked[rank] for rank in _RANKS_TO_TUNE if rank < len(ranked)]
-
-
-def candidates(problem: Problem, limits: Limits, precision: str) -> Iterator[Tiling]:
-    for tiling in _allowed(limits, precision):
-        if problem.tile_filters not in (None, tiling.filters):
-            continue
-        if problem.normalises and tiling.shared_bytes(problem) > limits.shared_bytes:
-            continue
-        yield tiling
-        if tiling.matrix and not problem.normalises:
-            for split in _SPLITS:
-                if tiling.tiles(problem) * split > 4 * limits.cores or tiling.step * split > problem.depth:
-                    break
-                yield replace(tiling, split=split)
-
-
-def estimate(tiling: Tiling, problem: Problem, limits: Limits) -> float:
-    """The time of the busiest core. Work adds up over its workgroups; waits overlap among those resident."""
-    cost = _MATRIX_COSTS if tiling.matrix else _PORTABLE_COSTS
-    area, steps, is_split = tiling.rows * tiling.filters, tiling.steps(problem), tiling.split > 1
-    reloads = 1 / tiling.unit_rows + 1 / tiling.unit_filters  # from shared memory, for each product
-    step_work = (tiling.rows + tiling.filters) * tiling.step * cost.fetch
-    step_work += area * tiling.step * tiling.vector * (cost.product + reloads * cost.reload)
-    work = steps * step_work + area * (
-        cost.store + tiling.slices * cost.slice_sum + is_split * cost.share_write
-    )
-    fetches = sum(ceil_div(lines * tiling.step, tiling.threads) for lines in (tiling.rows, tiling.filters))
-    waits = steps * (cost.step_wait + fetches * cost.fetch_wait)
-    waits += ceil_div(area // 4, tiling.threads) * cost.store_wait
-    joining = is_split * (cost.split_wait + area * tiling.split * cost.share_read)
-    groups = ceil_div(tiling.tiles(problem) * tiling.split, limits.cores)
-    return groups * work + ceil_div(groups, _resident(tiling, limits)) * waits + joining
-
-
-def _resident(tiling: Tiling, limits: Limits) -> int:
-    """How many workgroups fit on a core at once, by registers, shared memory and threads."""
-    sums = tiling.slices * tiling.rows * tiling.filters
-    registers = 48 * tiling.threads + sums + 4 * (tiling.rows + tiling.filters) * tiling.step
-    by_memory = 4 * limits.shared_bytes // (VECTOR_BYTES * tiling.shared_vectors)
-    return max(1, min(65536 // registers, by_memory, 2048 // tiling.threads))
-
-
 @functools.cache
-def _allowed(limits: Limits, precision: str) -> tuple[Tiling, ...]:
-    # Small GPUs have few registers, and compilers that take long over unrolled code.
+def allowed(limits: Limits, precision: str) -> tuple[Tiling, ...]:
+    """Small GPUs have few registers, and compilers that take long over unrolled code."""
     is_small = limits.cores <= _SMALL_GPU_CORES
-    most_fetches = 4 if is_small else 8  # vectors that a thread holds for the next step
+    found = (
+        _on_matrices(limits, is_small) if uses_matrices(limits, precision) else _portable(precision, is_small)
+    )
+    most_fetches = (
+        4 if is_small else 12 if uses_matrices(limits, precision) else 8
+    )  # vectors that a thread holds
+    return tuple(
+        each
+        for each in found
+        if each.threads <= limits.invocations
+        and each.threads % each.step == 0
+        and (each.rows + each.filters) * each.step <= most_fetches * each.threads
+        and (each.shared_vectors + 1) * VECTOR_BYTES <= limits.shared_bytes
+    )
+
+
+def _portable(precision: str, is_small: bool) -> Iterator[Tiling]:
     vector = 8 if precision == "fp16" else 4  # four codes are multiplied as one float is
-    if uses_matrices(limits, precision):
-        assert limits.matrix
-        matrix, unit_threads, least_depth = limits.matrix, limits.subgroup_size, limits.matrix[2]
-        counts = [(1, 1), (2, 1), (1, 2), (2, 2), *[(4, 2)] * (not is_small)]
-        units = [(down * matrix[0], across * matrix[1]) for down, across in counts]
-        sizes = (
-            [4 * unit_threads, 8 * unit_threads] if 4 * unit_threads <= limits.invocations else [unit_threads]
-        )
-    else:
-        matrix, unit_threads, least_depth = None, 1, 4
-        units, sizes = [(4, 4), *[(8, 4), (8, 8)] * (not is_small)], [64, 128, 256]
-    found = []
-    for rows, filters, step, threads, (unit_rows, unit_filters) in itertools.product(
-        _TILE_SIDES, _TILE_SIDES, _STEPS, sizes, units
+    units = [(4, 4), *[(8, 4), (8, 8)] * (not is_small)]
+    for rows, filters, step, threads, unit in itertools.product(
+        _PORTABLE_SIDES, _PORTABLE_SIDES, _STEPS, (64, 128, 256), units
     ):
-        if rows < unit_rows or filters < unit_filters or threads > limits.invocations or threads % step:
+        slices = threads * unit[0] * unit[1] // (rows * filters)
+        if 1 <= slices <= step * vector // 4:
+            yield Tiling(rows, filters, step, threads, *unit, slices, vector)
+
+
+def _on_matrices(limits: Limits, is_small: bool) -> Iterator[Tiling]:
+    assert limits.matrix
+    matrix, size, counts = limits.matrix, limits.subgroup_size, (1, 2) if is_small else (1, 2, 3, 4)
+    teams = [1] if 4 * size > limits.invocations else [4, 8] if is_small else [4, 6, 8, 12]
+    downs, acrosses = (
+        [(side, count * unit) for side in _MATRIX_SIDES for count in counts if side % (count * unit) == 0]
+        for unit in matrix[:2]
+    )
+    for (rows, unit_rows), (filters, unit_filters), slices in itertools.product(
+        downs, acrosses, (1, 2, 4, 8)
+    ):
+        subgroups, across = rows // unit_rows * (filters // unit_filters) * slices, unit_filters // matrix[1]
+        if subgroups not in teams or unit_rows * unit_filters > 96 * size:
             continue
-        slices = threads * unit_rows * unit_filters // (unit_threads * rows * filters)
-        tiling = Tiling(rows, filters, step, threads, unit_rows, unit_filters, slices, vector, matrix)
-        if (
-            1 <= slices <= step * vector // least_depth
-            and (rows + filters) * step <= most_fetches * threads
-            and (tiling.shared_vectors + 1) * VECTOR_BYTES <= limits.shared_bytes
-        ):
-            found.append(tiling)
-    return tuple(found)
+        room = limits.shared_bytes // VECTOR_BYTES - 1
+        fitting = (
+            n
+            for n in range(1, across + 1)
+            if across % n == 0 and slices * rows * (filters // 4 // n + 1) <= room
+        )
+        passes = next(fitting, 1)
+        for step, areas in itertools.product(_STEPS, (1, 2)):
+            tiling = Tiling(
+                rows,
+                filters,
+                step,
+                subgroups * size,
+                unit_rows,
+                unit_filters,
+                slices,
+                8,
+                matrix,
+                1,
+                passes,
+                areas,
+            )
+            if 8 * step % (slices * matrix[2]) == 0 and tiling.registers <= min(
+                230 * tiling.threads, CORE_REGISTERS
+            ):
+                yield tiling

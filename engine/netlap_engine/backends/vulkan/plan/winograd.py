@@ -6,7 +6,7 @@ import numpy as np
 
 from netlap_engine import ops
 from netlap_engine.backends.base import Step
-from netlap_engine.backends.vulkan.plan import constants, packing, tiling
+from netlap_engine.backends.vulkan.plan import constants, costs, packing, tiling
 from netlap_engine.backends.vulkan.plan.builder import Builder
 from netlap_engine.backends.vulkan.plan.dispatch import Binding, Constants
 from netlap_engine.backends.vulkan.plan.layout import VECTOR_BYTES, View
@@ -25,7 +25,7 @@ _TILES = {
     "int8": (),
 }  # the larger transform would lose too many of a half's digits
 _DISPATCH_NS = 3000  # with its barrier and its wait for memory
-_BYTES_PER_NS = 12  # for each core, as `tiling.estimate` counts them
+_BYTES_PER_NS = 12  # for each core, on Hopper
 
 
 class _Transformed(Weight):
@@ -127,7 +127,7 @@ def choose(builder: Builder, window: ops.Window, source: View, filters: int) -> 
 
     def nanoseconds(method: Method | None) -> float:
         problem = method.problem if method else tiling.Problem(height * width, filters, 9 * span)
-        products = tiling.estimate(tiling.choose(problem, limits, precision), problem, limits)
+        _, products = costs.choose(problem, limits, precision)
         if method is None:
             return products
         weights, *tensors = (size / (_BYTES_PER_NS * limits.cores) for size in method.sizes(builder.vector))

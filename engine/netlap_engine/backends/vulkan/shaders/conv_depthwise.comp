@@ -46,9 +46,9 @@ void from_memory() {
         Sums columns[COLUMNS], taps[KERNEL_WIDTH];
         [[unroll]] for (uint x = 0; x < COLUMNS; x++) {
             uint row;
-            Quad loaded = Quad(ZEROS);
-            if (find_tap(first_pixel, y, x, row)) loaded = read_source(quad_address(SOURCE, row, quad));
-            columns[x] = factors_in(loaded);
+            bool in_image = find_tap(first_pixel, y, x, row);
+            Quad loaded = read_source(quad_address(SOURCE, in_image ? row : 0, quad));
+            columns[x] = factors_in(in_image ? loaded : Quad(ZEROS));
         }
         [[unroll]] for (uint x = 0; x < KERNEL_WIDTH; x++)
             taps[x] = factors_in(read_weights(quad_address(WEIGHTS, y * KERNEL_WIDTH + x, quad)));

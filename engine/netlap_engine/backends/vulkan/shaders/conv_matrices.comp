@@ -12,7 +12,8 @@
 layout(constant_id = 63) const uint SUBGROUP_DOWN = 1;
 layout(constant_id = 64) const uint SUBGROUP_ACROSS = 1;
 layout(constant_id = 65) const uint SLICES = 1;
-layout(constant_id = 66) const bool FETCH_EARLY = false;  // bias and residual: saves a wait, but costs registers
+layout(constant_id = 67) const bool TWO_AREAS = false;  // a step is then staged while the one before is multiplied
+layout(constant_id = 66) const bool FETCH_EARLY = false;  // bias and residual before the first step; it costs registers
 
 layout(binding = 6) queuefamilycoherent buffer Partials { vec4 partials[]; };  // [row][corner][share][quad]
 layout(binding = 7) queuefamilycoherent buffer Arrivals { uint arrivals[]; };  // for each tile; 0 between runs
@@ -23,22 +24,20 @@ const uint SLICE_MATRICES = STEP / (SLICES * MATRIX_VECTORS);  // along the dept
 
 // While multiplying: [the tile's pixels, then its filters][vector of depth]. Afterwards: [slice][line][column]
 // of sums. Both pitches are odd, against bank conflicts.
-const uint PITCH = STEP + 1, SUM_PITCH = TILE_QUADS + 1;
+const uint PITCH = STEP + 1, SUM_PITCH = PASS_QUADS + 1;
 shared uint arrived_before;
 
-void stage_step() {
+void stage_step(uint area) {
     [[unroll]] for (uint i = 0; i < PATCH_FETCHES; i++)
-        if (is_within(fetch_line(i), TILE_ROWS)) staged[fetch_line(i) * PITCH + fetch_column()] = next_patches[i];
+        if (is_within(fetch_line(i), TILE_ROWS)) staged[area + fetch_line(i) * PITCH + fetch_column()] = next_patches[i];
     [[unroll]] for (uint i = 0; i < WEIGHT_FETCHES; i++)
         if (is_within(fetch_line(i), TILE_FILTERS))
-            staged[(TILE_ROWS + fetch_line(i)) * PITCH + fetch_column()] = next_weights[i];
+            staged[area + (TILE_ROWS + fetch_line(i)) * PITCH + fetch_column()] = next_weights[i];
 }
 
 uint slice() { return gl_SubgroupID / (SUBGROUPS_DOWN * SUBGROUPS_ACROSS); }
 uint own_line(uint i) { return (gl_SubgroupID % SUBGROUPS_DOWN * SUBGROUP_DOWN + i) * MATRIX_ROWS; }
-uint own_filter(uint j) {
-    return (gl_SubgroupID / SUBGROUPS_DOWN % SUBGROUPS_ACROSS * SUBGROUP_ACROSS + j) * MATRIX_FILTERS;
-}
+uint own_filter(uint j) { return (j * SUBGROUPS_ACROSS + gl_SubgroupID / SUBGROUPS_DOWN % SUBGROUPS_ACROSS) * MATRIX_FILTERS; }
 
 Totals sums[SUBGROUP_DOWN * SUBGROUP_ACROSS];
 
@@ -54,10 +53,11 @@ void multiply(uint depth) {
     }
 }
 
-uint sum_slot(uint slice, uint line, uint column) { return (slice * TILE_ROWS + line) * SUM_PITCH + column; }
+uint sum_slot(uint slice, uint line, uint column) { return (slice * TILE_ROWS + line) * SUM_PITCH + column % PASS_QUADS; }
 
-void stage_sums() {
+void stage_sums(uint pass) {
     [[unroll]] for (uint n = 0; n < SUBGROUP_DOWN * SUBGROUP_ACROSS; n++) {
+        if (n % SUBGROUP_ACROSS / (SUBGROUP_ACROSS / PASSES) != pass) continue;
         uint slot = sum_slot(slice(), own_line(n / SUBGROUP_ACROSS), own_filter(n % SUBGROUP_ACROSS) / 4);
         coopMatStore(sums[n], staged, slot, SUM_PITCH, BY_ROWS);
     }
@@ -67,26 +67,26 @@ uint partial_slot(Cell cell, uint corner, uint share) {
     return ((cell.row * CORNERS + corner) * SPLIT + share) * QUADS + cell.quad;
 }
 
-// TILE_QUADS divides THREADS, so a thread finishes the same filters in every turn.
-vec4 own_bias;
+// Where PASS_QUADS divides THREADS, a thread finishes the same filters in every turn of a pass.
+const uint BIAS_TURNS = THREADS % PASS_QUADS == 0 ? PASS_TURNS : 1;
+vec4 own_biases[TURNS / BIAS_TURNS];
 uvec4 own_residuals[TURNS];
 
 void fetch_epilogue(Tile tile) {
-    own_bias = load_bias(min(cell_in_turn(tile, 0).quad, QUADS - 1));
     [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
         Cell cell = cell_in_turn(tile, turn);
+        if (turn % BIAS_TURNS == 0) own_biases[turn / BIAS_TURNS] = load_bias(min(cell.quad, QUADS - 1));
         own_residuals[turn] = cell.exists ? load_residual(cell.row, cell.quad) : uvec4(0);
     }
 }
 
 void finish_turn(Cell cell, uint turn, vec4 total) {
-    if (FETCH_EARLY) finish_with(cell.row, cell.quad, total, own_bias, own_residuals[turn]);
-    else finish(cell.row, cell.quad, total);
+    finish_with(cell.row, cell.quad, total, own_biases[turn / BIAS_TURNS], own_residuals[turn]);
 }
 
 // Finishes the tile, or if its depth is shared with other workgroups, publishes this one's part.
-void add_slices(Tile tile) {
-    [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
+void add_slices(Tile tile, uint pass) {
+    [[unroll]] for (uint turn = pass * PASS_TURNS; turn < (pass + 1) * PASS_TURNS; turn++) {
         Cell cell = cell_in_turn(tile, turn);
         if (!cell.exists) continue;
         vec4 largest = vec4(0.0);
@@ -137,18 +137,24 @@ void main() {
     begin_lines(tile);
     fetch(tile, 0);
     if (FETCH_EARLY) fetch_epilogue(tile);
-    for (uint step = 0; step < STEPS; step++) {
-        measure_lines(step);
-        stage_step();
-        barrier();
+    [[dont_unroll]] for (uint step = 0; step < STEPS; step++) {
+        uint area = TWO_AREAS ? step % 2 * (TILE_ROWS + TILE_FILTERS) * PITCH : 0;
+        receive(tile, step);
+        stage_step(area);
         if (step + 1 < STEPS) fetch(tile, step + 1);
-        [[unroll]] for (uint k = 0; k < SLICE_MATRICES; k++) multiply((slice() * SLICE_MATRICES + k) * MATRIX_VECTORS);
         barrier();
+        [[unroll]] for (uint k = 0; k < SLICE_MATRICES; k++) multiply(area + (slice() * SLICE_MATRICES + k) * MATRIX_VECTORS);
+        if (!TWO_AREAS) barrier();
     }
+    if (TWO_AREAS) barrier();
 
+    if (!FETCH_EARLY) fetch_epilogue(tile);
     find_line_factors();
-    stage_sums();
-    barrier();
-    add_slices(tile);
+    [[unroll]] for (uint pass = 0; pass < PASSES; pass++) {
+        if (pass > 0) barrier();
+        stage_sums(pass);
+        barrier();
+        add_slices(tile, pass);
+    }
     if (SPLIT > 1 && arrives_last(tile)) add_shares_and_finish(tile);
 }

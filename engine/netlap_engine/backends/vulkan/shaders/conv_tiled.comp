@@ -109,10 +109,10 @@ void main() {
     begin_lines(tile);
     fetch(tile, 0);
     [[dont_unroll]] for (uint step = 0; step < STEPS; step++) {
-        measure_lines(step);
+        receive(tile, step);
         stage_step();
-        barrier();
         if (step + 1 < STEPS) fetch(tile, step + 1);
+        barrier();
         for (uint k = 0; k < SLICE_DEPTH; k++) multiply(slice() * SLICE_DEPTH + k);
         barrier();
     }

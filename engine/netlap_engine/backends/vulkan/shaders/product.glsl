@@ -25,6 +25,7 @@ layout(constant_id = 56) const uint SHARED_VECTORS = 1;
 layout(constant_id = 57) const uint CORNERS = 1;  // 4 with pooling
 layout(constant_id = 58) const bool PICKS = false;
 layout(constant_id = 59) const uint NORM = 0;  // rows are then whole vectors long, and SPLIT is 1
+layout(constant_id = 48) const uint PASSES = 1;  // over the tile's filters, if shared memory cannot hold all sums
 layout(constant_id = 49) const float EPSILON = 0.0;
 const uint NO_NORM = 0, LAYER_NORM = 1, RMS_NORM = 2;
 
@@ -87,9 +88,7 @@ void begin_lines(Tile tile) {
     }
 }
 
-// Once a step's patches have arrived.
-void measure_lines(uint step) {
-    if (NORM == NO_NORM || (DEPTH % STEP != 0 && step * STEP + fetch_column() >= DEPTH)) return;
+void measure_lines() {
     [[unroll]] for (uint i = 0; i < PATCH_FETCHES; i++) {
         if (SHIFTS) next_patches[i] = floatBitsToUint(uintBitsToFloat(next_patches[i]) - origins[i]);
         [[unroll]] for (uint part = 0; part < QUADS_PER_VECTOR; part++) {
@@ -118,31 +117,43 @@ void find_line_factors() {
     barrier();
 }
 
+// Loads are made whatever the outcome, which lets them all be in flight together. What lies beyond the rows or
+// the filters reaches no result; padding, and what lies beyond the depth, is blanked once it has arrived.
+bool is_real[PATCH_FETCHES];
+
 void fetch(Tile tile, uint step) {
     uint depth = (tile.share * STEPS + step) * STEP + fetch_column();
     bool in_depth = DEPTH % (STEP * SPLIT) == 0 || depth < DEPTH;
+    depth = in_depth ? depth : 0;
     uint tap = TAPS == 1 ? 0 : depth / SPAN;
     uint channels = span_start(tile.first_filter) + depth - tap * SPAN;
 
     [[unroll]] for (uint i = 0; i < PATCH_FETCHES; i++) {
-        uint result_row = tile.first_row + (CORNERS == 1 ? fetch_line(i) : fetch_line(i) % CORNER_LINES);
-        uint pixel = find_pixel(result_row, fetch_line(i) / CORNER_LINES), row;
-        bool in_image = find_tap(pixel, tap / KERNEL_WIDTH, tap % KERNEL_WIDTH, row);
-        if (PICKS) row = picked[i];
-        next_patches[i] = uvec4(ZEROS);
-        if (in_depth && in_image && result_row < ROWS && is_within(fetch_line(i), TILE_ROWS))
-            next_patches[i] = read_source(vector_address(SOURCE, tile.batch * SOURCE_BATCH_ROWS + row, channels));
+        uint line = is_within(fetch_line(i), TILE_ROWS) ? fetch_line(i) : TILE_ROWS - 1, row;
+        uint result_row = min(tile.first_row + (CORNERS == 1 ? line : line % CORNER_LINES), ROWS - 1);
+        bool in_image = find_tap(find_pixel(result_row, line / CORNER_LINES), tap / KERNEL_WIDTH, tap % KERNEL_WIDTH, row);
+        row = PICKS ? picked[i] : in_image ? row : 0;
+        next_patches[i] = read_source(vector_address(SOURCE, tile.batch * SOURCE_BATCH_ROWS + row, channels));
+        is_real[i] = in_depth && in_image;
     }
     [[unroll]] for (uint i = 0; i < WEIGHT_FETCHES; i++) {
-        uint row = tile.first_filter + fetch_line(i);
-        next_weights[i] = uvec4(0);
-        if (in_depth && row < LANES && is_within(fetch_line(i), TILE_FILTERS))
-            next_weights[i] = read_weights(vector_address(WEIGHTS, row, tile.batch * WEIGHT_BATCH_VECTORS + depth));
+        uint line = is_within(fetch_line(i), TILE_FILTERS) ? fetch_line(i) : TILE_FILTERS - 1;
+        uint row = min(tile.first_filter + line, LANES - 1);
+        next_weights[i] = read_weights(vector_address(WEIGHTS, row, tile.batch * WEIGHT_BATCH_VECTORS + depth));
     }
 }
 
+// Makes a step's vectors ready to be staged.
+void receive(Tile tile, uint step) {
+    bool in_depth = DEPTH % (STEP * SPLIT) == 0 || (tile.share * STEPS + step) * STEP + fetch_column() < DEPTH;
+    [[unroll]] for (uint i = 0; i < PATCH_FETCHES; i++) next_patches[i] = is_real[i] ? next_patches[i] : uvec4(ZEROS);
+    [[unroll]] for (uint i = 0; i < WEIGHT_FETCHES; i++) next_weights[i] = in_depth ? next_weights[i] : uvec4(0);
+    if (NORM != NO_NORM && in_depth) measure_lines();
+}
+
 // After the last step, threads take the tile's quads in turns, so that neighbours write neighbouring memory.
-const uint TURNS = (CORNER_LINES * TILE_QUADS + THREADS - 1) / THREADS;
+const uint PASS_QUADS = TILE_QUADS / PASSES, PASS_TURNS = (CORNER_LINES * PASS_QUADS + THREADS - 1) / THREADS;
+const uint TURNS = PASSES * PASS_TURNS;
 
 struct Cell {
     uint line, column;  // in the tile
@@ -160,6 +171,6 @@ vec4 value_in(Cell cell, Sums sums) {
 }
 
 Cell cell_in_turn(Tile tile, uint turn) {
-    uint index = turn * THREADS + thread_index();
-    return find_cell(tile, index / TILE_QUADS, index % TILE_QUADS);
+    uint index = turn % PASS_TURNS * THREADS + thread_index();
+    return find_cell(tile, index / PASS_QUADS, turn / PASS_TURNS * PASS_QUADS + index % PASS_QUADS);
 }
