@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import mmap
 import os
 import re
@@ -63,16 +64,21 @@ def release_pages() -> None:
 
 
 def release_library(name: str) -> None:
-    """Likewise for a shared library's code and constants. Pages that the loader wrote to are "Anonymous"."""
+    """Likewise for the code and the constants of a shared library that stays loaded."""
+    for start, stop in _unwritten_spans(name):
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(stop - start), mmap.MADV_DONTNEED)
+
+
+@functools.cache
+def _unwritten_spans(library: str) -> list[tuple[int, int]]:
+    """Pages that the loader has written to count as "Anonymous"."""
     try:
         mappings = Path("/proc/self/smaps").read_text(errors="replace")
     except OSError:  # only Linux has it
-        return
-    heading = rf"^(\w+)-(\w+) r-.p .*/{name}[^/\n]*\n(?:\w+:.*\n)*?Anonymous: +(\d+)"
-    for start, stop, written in re.findall(heading, mappings, re.MULTILINE):
-        if written == "0":
-            span = ctypes.c_void_p(int(start, 16)), ctypes.c_size_t(int(stop, 16) - int(start, 16))
-            ctypes.CDLL(None).madvise(*span, mmap.MADV_DONTNEED)
+        return []
+    pattern = rf"^(\w+)-(\w+) r-.p .*/{library}[^/\n]*\n(?:\w+:.*\n)*?Anonymous: +(\d+)"
+    found = re.findall(pattern, mappings, re.MULTILINE)
+    return [(int(start, 16), int(stop, 16)) for start, stop, written in found if written == "0"]
 
 
 def require_unchanged(values: object) -> None:

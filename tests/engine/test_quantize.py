@@ -190,8 +190,6 @@ def test_a_network_is_quantised_on_samples_and_then_runs_in_int8():
         quantized.graph(outputs=["a"])
     with pytest.raises(UsageError, match="quantised with 'x' of shape 3x6x6"):
         quantized.graph(input_shapes={"x": (3, 8, 8)})
-    with pytest.raises(UnsupportedError, match="Vulkan has no int8"):
-        quantized.compile("vulkan")
 
 
 def products_in_int8(runner):

@@ -17,6 +17,7 @@ from netlap_engine.backends.cpu import compiler, isa
 from netlap_engine.backends.cpu.kernels.arithmetic import Arithmetic
 from netlap_engine.backends.cpu.lowering import lower, rows
 from netlap_engine.backends.cpu.machine import Machine
+from netlap_engine.backends.cpu.threads.scheduler import Quit
 from netlap_engine.topology import Caches
 from netlap_engine.topology.free_memory import available_memory
 from scripts.estimate_arm import innermost_loops
@@ -210,3 +211,17 @@ def test_a_models_file_leaves_memory_once_it_is_packed(tmp_path):
             each for each in psutil.Process().memory_maps() if each.path == str(tmp_path / "b.onnx")
         )
     assert mapping.rss < mapping.size // 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells what is resident")
+def test_llvms_pages_are_let_go_and_it_still_works():
+    def resident_kb():
+        pattern = r"libllvmlite.*\n(?:\w+:.*\n)*?Rss: +(\d+)"
+        return sum(map(int, re.findall(pattern, Path("/proc/self/smaps").read_text())))
+
+    graph = Sketch()
+    graph = graph.done(graph.conv(graph.input("x", (5, 7, 11)), 3, 3))
+    compiler.assembly(Quit(), isa.choose())
+    before = resident_kb()
+    check_on_cpu(graph)
+    assert resident_kb() < before / 2

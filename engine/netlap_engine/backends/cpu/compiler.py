@@ -46,7 +46,7 @@ class Compiler:
     def object_files(
         self, functions: Iterable[Some], meanwhile: Callable[[], None] = lambda: None
     ) -> dict[Some, tuple[str, bytes]]:
-        """Each with its symbol, which stands for its code. `meanwhile` runs while LLVM is at work."""
+        """Each with its symbol, which stands for its code. `meanwhile` runs if LLVM has work, beside it."""
         keys = {function: f"{_GENERATOR} {self._triple} {self._isa} {function!r}" for function in functions}
         symbols = {
             each: "netlap_" + hashlib.sha256(key.encode()).hexdigest()[:24] for each, key in keys.items()
@@ -62,9 +62,8 @@ class Compiler:
             for function in missing:
                 module = self._parse(function, symbols[function], llvm.create_context())
                 crew.add(functools.partial(emit, function, module))
-            if not missing:
-                mapped.release_library("libllvmlite")
-            meanwhile()
+            if missing:
+                meanwhile()
         for function in missing:
             self.all_cached = False
             cache.write("cpu", keys[function], codes[function])
@@ -105,7 +104,14 @@ class Library:
         self.addresses: dict[Definable, int] = {
             function: self._engine.get_function_address(symbol) for function, (symbol, _) in objects.items()
         }
-        mapped.release_library("libllvmlite")
+        release_llvm()
+        if self.was_cached:
+            meanwhile()
+
+
+def release_llvm() -> None:
+    """Some 40 MB of its code, which weights would otherwise come on top of."""
+    mapped.release_library("libllvmlite")
 
 
 def _emit_object(machine: Any, module: Any) -> bytes:

@@ -11,6 +11,7 @@ from netlap_engine import affinity
 from netlap_engine.backends.base import BuildOptions, Program, Settings, Timing
 from netlap_engine.backends.cpu import isa
 from netlap_engine.backends.cpu.budget import image_for_this_process
+from netlap_engine.backends.cpu.compiler import release_llvm
 from netlap_engine.backends.cpu.executable import Executable
 from netlap_engine.backends.cpu.kernels.arithmetic import arithmetic_for
 from netlap_engine.backends.cpu.lowering.integer_products import multiplies_codes
@@ -25,6 +26,7 @@ from netlap_engine.weights import Array
 
 class CpuProgram(Program):
     def __init__(self, graph: Graph, options: BuildOptions, memory: Memory | None = None) -> None:
+        release_llvm()
         topology = options.common.get("topology") or options.common.setdefault("topology", read_topology())
         threads, cpus = _threads_and_cpus(options, topology)
         cores = {topology.cpu(index).core_type for index in cpus or topology.allowed}
@@ -36,14 +38,18 @@ class CpuProgram(Program):
             )
         machine = Machine(arithmetic, topology.caches(cpus), threads)
         image = image_for_this_process(graph, machine)
-        self._executable = Executable(graph, image, memory or Memory())
-        self._binding = self._executable.binding
-        self.steps = image.steps
-        self.packed = self._executable.packed
         room = min(len(set(cpus or topology.allowed)), topology.quota or threads)
         if "pool" not in options.common:
             options.common["pool"] = Pool(machine.isa, threads, cpus, crowded=threads > room)
         self._pool: Pool = options.common["pool"]
+        try:
+            self._executable = Executable(graph, image, memory or Memory())
+        except BaseException:
+            self._pool.close()
+            raise
+        self._binding = self._executable.binding
+        self.steps = image.steps
+        self.packed = self._executable.packed
         self._each_step = [self._job(*span) for span in itertools.pairwise((0, *image.step_ends))]
         self._all_steps = self._job(0, len(image.rows))
         is_warm = self._executable.was_cached and self._pool.was_cached
