@@ -170,9 +170,9 @@ def test_any_allowed_tiling_is_right(gpu, monkeypatch, mode, seed):
 def test_a_tile_that_is_finished_in_passes(gpu, monkeypatch):
     choose_by(
         monkeypatch,
-        lambda tilings: next(t for t in tilings if t.passes > 1 and t.areas > 1 and t.filters == 48),
+        lambda tilings: next(t for t in tilings if t.passes > 1 and t.areas > 1),
     )
-    check(one_convolution(), gpu, monkeypatch, "matrices", "cores=16,shared_bytes=8192")
+    check(one_convolution(), gpu, monkeypatch, "matrices", "cores=16,shared_bytes=12288")
 
 
 def test_depth_split_among_workgroups_gives_the_same_bits_every_run(gpu, monkeypatch):

@@ -67,6 +67,22 @@ def test_a_caller_fills_and_reads_the_runners_buffers_which_outlive_it(gpu, devi
     assert_close(row, 2 * given["x"][2])
 
 
+def test_a_large_input_crosses_as_halves_unless_the_caller_fills_the_buffer(gpu, monkeypatch):
+    monkeypatch.setenv("NETLAP_VULKAN_LIMITS", "half_inputs=1")
+    g = Drawing()
+    g.add(ops.Transpose((1, 0, 2)), g.input("x", (3, 111, 101)))
+    graph = g.leaves()
+    given = signed_inputs(graph)
+    expected = given["x"].astype(np.float16).astype(np.float32).swapaxes(0, 1)
+    with compile_graph(graph, gpu, precision="fp16") as runner:
+        assert runner.settings.details["inputs"] == "halves"
+        assert np.array_equal(*runner.run(given).values(), expected)
+        inputs, outputs = runner.buffers()
+        inputs["x"][...] = 2 * given["x"]
+        runner.run_in_place()
+        assert_close(*outputs.values(), 2 * expected, 1e-3)
+
+
 def test_cached_memory_is_preferred_for_reading_even_if_it_is_not_coherent(gpu):
     from netlap_engine.backends.vulkan.memory import Use, suitable_types
 

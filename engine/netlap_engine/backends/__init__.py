@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from netlap_engine import forking, ops
-from netlap_engine.backends.base import BuildOptions, Program, Progress
+from netlap_engine.backends.base import BuildOptions, Halving, Program, Progress
 from netlap_engine.backends.reference import ReferenceProgram
 from netlap_engine.backends.split import build_split
 from netlap_engine.errors import NetlapWarning, UnsupportedError, UsageError, nearest, nearest_device
@@ -99,7 +99,15 @@ def _build_for_vulkan(graph: Graph, options: BuildOptions) -> Program:
             return ReferenceProgram(part, on_cpu)
         return _build_for_cpu(part, on_cpu)
 
-    return build_for_gpu(_with_fast_boxes(graph), options, host)
+    return build_for_gpu(_with_fast_boxes(graph), options, host, _halving)
+
+
+def _halving() -> Halving | None:
+    if why_no_cpu_kernels():
+        return None
+    from netlap_engine.backends.cpu import halving
+
+    return halving.halving_into if halving.can_halve() else None
 
 
 def _with_fast_boxes(graph: Graph) -> Graph:

@@ -9,6 +9,7 @@ from netlap_engine.graph import Graph, Node
 from netlap_engine.weights import Shape, Values
 
 Progress = Callable[[int, int], object]  # is given the work done and the total; raising cancels the work
+Halving = Callable[[Values], Callable[[Values], None]]  # of an array of halves: what fills it from floats
 
 
 @dataclass(frozen=True)

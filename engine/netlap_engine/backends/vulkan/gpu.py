@@ -22,6 +22,7 @@ _FLOORS = {
     "texels": 0,
     "textures": 0,
     "winograd_mib": 0,
+    "half_inputs": 0,
 }
 _POLICIES = (
     "cores",
@@ -29,6 +30,7 @@ _POLICIES = (
     "timeout_ms",
     "textures",
     "winograd_mib",
+    "half_inputs",
 )  # others cannot exceed the hardware's
 
 
@@ -53,6 +55,7 @@ class Limits:
     textures: int = 0  # unless 0, the portable products read through images wherever they can
     winograd_mib: int = 64  # by which transformed weights may exceed the plain ones
     imports_memory: bool = False  # the GPU can write into the process's own arrays
+    half_inputs: int = 0  # unless 0, the host rounds large fp16 inputs, so that fewer bytes cross the bus
     coherent: bool = False  # what the driver calls coherent is neither flushed nor invalidated
 
     @property

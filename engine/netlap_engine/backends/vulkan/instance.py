@@ -119,6 +119,7 @@ class _Inquiry:
             texels=limits.maxTexelBufferElements,
             winograd_mib=self._memory_bytes() >> 24,  # a sixteenth
             imports_memory=self._imports_memory(),
+            half_inputs=int(self._type == "discrete"),
             coherent=True,
         )
 

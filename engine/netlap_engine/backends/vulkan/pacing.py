@@ -14,6 +14,7 @@ from netlap_engine.backends.vulkan.recorder import Recorder
 
 _AIM_S = 0.06  # which leaves room for layers that are eight times slower for their work than the first
 _PIECES = 8  # of which the first is made, so that it is well filled
+_MOST_GROWTHS = 3  # a short submit's time is mostly waiting, so a larger one is then measured
 _TRIES = 2  # a driver may finish compiling in the first
 
 
@@ -26,22 +27,33 @@ def measured_limits(
 ) -> Limits:
     """The device's, with `submit_mflop` following from the time that the plan's first submit takes."""
     limits = device.limits
-    if not limits.measures_submits or len(schedule.submits(waves, limits)) == 1:
-        return limits
-    pieces = schedule.submits(waves, replace(limits, submit_mflop=limits.submit_mflop // _PIECES))
-    first = [launch for piece in pieces[:_PIECES] for launch in piece]
-    recorded, times = recorder.record(stream, [first]), []
-    last = first[-1].dispatch  # of which only a part may run, and leave its counters half way
-    counters = {
-        each.block: locations[each.block]
-        for each in last.bindings
-        if each.written and each.block.region is Region.TABLES
-    }
+    for _ in range(_MOST_GROWTHS):
+        if not limits.measures_submits or len(schedule.submits(waves, limits)) == 1:
+            break
+        pieces = schedule.submits(waves, replace(limits, submit_mflop=max(1, limits.submit_mflop // _PIECES)))
+        first = [launch for piece in pieces[:_PIECES] for launch in piece]
+        mflop = sum(len(launch.groups) * schedule.work_of(launch.dispatch) for launch in first) / 1e6
+        seconds = _seconds(device, stream, recorder, first, locations)
+        limits = replace(limits, submit_mflop=max(1, int(mflop * _AIM_S / seconds)))
+        if seconds > _AIM_S / 4:
+            break
+    return limits
+
+
+def _seconds(
+    device: Device,
+    stream: Stream,
+    recorder: Recorder,
+    launches: Sequence[schedule.Launch],
+    locations: placement.Locations,
+) -> float:
+    recorded, times = recorder.record(stream, [launches]), []
+    written = (each.block for each in launches[-1].dispatch.bindings if each.written)
+    counters = {block: locations[block] for block in written if block.region is Region.TABLES}
     for _ in range(_TRIES):
         start = time.perf_counter()
         stream.start(recorded)
         stream.finish()
         times.append(time.perf_counter() - start)
-        memory.upload(device, stream, counters)
-    work = sum(len(launch.groups) * schedule.work_of(launch.dispatch) for launch in first)
-    return replace(limits, submit_mflop=max(1, int(work / 1e6 * _AIM_S / min(times))))
+        memory.upload(device, stream, counters)  # which a dispatch that was cut short leaves half way
+    return min(times)

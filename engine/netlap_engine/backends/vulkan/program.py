@@ -2,39 +2,46 @@
 
 import os
 import time
-import weakref
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 
-import numpy as np
-
-from netlap_engine.backends.base import Buffers, BuildOptions, Program, Progress, Settings, Step, Timing
+from netlap_engine.backends.base import (
+    Buffers,
+    BuildOptions,
+    Halving,
+    Program,
+    Progress,
+    Settings,
+    Step,
+    Timing,
+)
 from netlap_engine.backends.split import Build, build_split
 from netlap_engine.backends.vulkan import placement
 from netlap_engine.backends.vulkan.commands import Stream, Submit
 from netlap_engine.backends.vulkan.deliveries import Deliveries
 from netlap_engine.backends.vulkan.device import Device, open_device
 from netlap_engine.backends.vulkan.gpu import LIMITS_VARIABLE, parse_device
+from netlap_engine.backends.vulkan.host_memory import HostMemory
+from netlap_engine.backends.vulkan.inputs import Inputs, uploads_of_halves
 from netlap_engine.backends.vulkan.pacing import measured_limits
 from netlap_engine.backends.vulkan.pipelines import Pipelines
 from netlap_engine.backends.vulkan.plan import schedule, tiling
-from netlap_engine.backends.vulkan.plan.dispatch import Indices
-from netlap_engine.backends.vulkan.plan.layout import Block
 from netlap_engine.backends.vulkan.plan.lower import lower, obstacle
 from netlap_engine.backends.vulkan.recorder import Recorder, Stopwatch
 from netlap_engine.backends.vulkan.tuner import Tuner
 from netlap_engine.errors import UnsupportedError, UsageError
 from netlap_engine.graph import Graph
-from netlap_engine.ops.indexing import Outside, out_of_range, within
 from netlap_engine.weights import Array, Values
 
 # What a GPU that hangs may still be using. Freeing it could crash the process, so it is kept to the end.
 _abandoned: list[ExitStack] = []
 
 
-def build_for_gpu(graph: Graph, options: BuildOptions, host: Build) -> Program:
+def build_for_gpu(
+    graph: Graph, options: BuildOptions, host: Build, halving: Callable[[], Halving | None]
+) -> Program:
     """`host` builds the parts that the GPU cannot run."""
     index, precision = parse_device(options.device), options.precision
     if precision not in ("fp32", "fp16", "int8"):
@@ -44,24 +51,28 @@ def build_for_gpu(graph: Graph, options: BuildOptions, host: Build) -> Program:
         return build_split(
             graph,
             lambda node: obstacle(graph, node, device.limits, precision),
-            device=lambda part: VulkanProgram(part, device.physical.gpu.index, precision, options.tune),
+            device=lambda part: VulkanProgram(
+                part, device.physical.gpu.index, precision, options.tune, halving
+            ),
             host=host,
         )
 
 
 class VulkanProgram(Program):
-    def __init__(self, graph: Graph, index: int, precision: str, tune: Progress | None = None) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        index: int,
+        precision: str,
+        tune: Progress | None = None,
+        halving: Callable[[], Halving | None] = lambda: None,
+    ) -> None:
         self._closer = ExitStack()
         self._process = os.getpid()
-        self._key = object()
+        self._halving = halving
         self._stream: Stream | None = None
-        self._inputs: dict[str, Array] = {}  # these and the outputs are views of mapped memory
-        self._outputs: dict[str, Array] = {}
-        self._indices: list[tuple[Indices, Values]] = []
+        self._outputs: dict[str, Array] = {}  # views of mapped memory
         self._not_floats = [name for name in graph.outputs if graph.dtype(name) != "float32"]
-        self._float_inputs = all(graph.dtype(name) == "float32" for name in graph.inputs) and set(
-            graph.inputs
-        )
         self._timed: tuple[Stopwatch, list[Submit]] | None = None  # recorded when first needed
         try:
             self._device = open_device(index, self._closer)
@@ -79,15 +90,15 @@ class VulkanProgram(Program):
         return self._receive(inputs, delivered)
 
     def buffers(self) -> Buffers | None:
-        if self._not_floats or self._indices or self._inputs.keys() != self._float_inputs:
+        if self._not_floats or not self._inputs.are_all_floats:
             return None
-        lent = ({name: self._lent(x) for name, x in each.items()} for each in (self._inputs, self._outputs))
-        return Buffers(*lent)
+        both = self._inputs.floats, self._outputs
+        return Buffers(*({name: self._host.lent(x) for name, x in each.items()} for each in both))
 
     def run_in_place(self) -> None:
         stream = self._usable_stream()
         stream.finish()
-        stream.start(self._plain)
+        stream.start(self._in_place)
         stream.finish()
         for buffer in self._readable:
             buffer.invalidate()
@@ -114,7 +125,7 @@ class VulkanProgram(Program):
         )
 
     def close(self) -> None:
-        self._inputs, self._outputs, self._indices = {}, {}, []
+        self._outputs = {}
         if os.getpid() == self._process and (self._stream is None or self._stream.is_idle()):
             self._closer.close()
         else:
@@ -129,25 +140,30 @@ class VulkanProgram(Program):
             plan, tuning = tuner.tune(plan), tuner.details
         # Software runs one dispatch at a time in any case, and so it stays fit for the validation layer.
         waves = schedule.waves(plan.dispatches, by_lanes=not device.physical.gpu.software)
-        pipelines = Pipelines(device, plan.dispatches, closer)
-        of_host = self._host_memory(closer)
+        halving = self._halving() if precision == "fp16" and device.limits.half_inputs else None
+        halved = uploads_of_halves(graph, plan) if halving else {}
+        dispatches, self._host = [*plan.dispatches, *halved.values()], HostMemory(device, closer)
+        pipelines = Pipelines(device, dispatches, closer)
         with pipelines.compiling():
-            locations, arena_bytes = placement.place_own(device, stream, waves, closer, of_host)
+            everything = [[*halved.values(), *waves[0]], *waves[1:]]
+            locations, arena_bytes = placement.place_own(
+                device, stream, everything, closer, self._host.closer
+            )
             locations |= placement.place_weights(device, stream, plan.dispatches, closer)
-
-        def mapped(named: Mapping[str, Block]) -> dict[str, Array]:
-            return {name: placement.mapped(locations[named[name]], graph.shape(name)) for name in named}
-
-        self._inputs, self._outputs = mapped(plan.inputs), mapped(plan.outputs)
-        for each in plan.indices:
-            target = placement.mapped(locations[each.block], graph.shape(each.name), "uint32")
-            self._indices.append((each, target))
-        self._readable = {locations[block].buffer for block in plan.outputs.values()}
-        self._recorder = recorder = Recorder(device, pipelines, plan.dispatches, locations, closer)
-        limits = measured_limits(device, stream, recorder, waves, locations)
-        self._submits = submits = schedule.submits(waves, limits)
-        self._plain = recorder.record(stream, submits)
+            self._inputs = Inputs(graph, plan, locations, halved, halving)
         outputs = {name: (block, graph.shape(name)) for name, block in plan.outputs.items()}
+        self._outputs = {
+            name: placement.mapped(locations[block], shape) for name, (block, shape) in outputs.items()
+        }
+        self._readable = {locations[block].buffer for block in plan.outputs.values()}
+
+        self._recorder = recorder = Recorder(device, pipelines, dispatches, locations, closer)
+        limits = measured_limits(device, stream, recorder, waves, locations)
+        self._submits = submits = schedule.submits(
+            [[halved.get(each, each) for each in wave] for wave in waves], limits
+        )
+        self._plain = recorder.record(stream, submits)
+        self._in_place = recorder.record(stream, schedule.submits(waves, limits)) if halved else self._plain
         self._deliveries = Deliveries(
             device, outputs, lambda moved: recorder.writing_to(moved).record(stream, submits), closer
         )
@@ -156,6 +172,7 @@ class VulkanProgram(Program):
             "dispatches": len(plan.dispatches),
             "barriers": sum(launch.after_barrier for launches in self._submits for launch in launches),
             "submits": len(self._submits),
+            "inputs": "halves" if halved else "floats",
             "outputs": "direct" if self._deliveries.are_direct else "copied",
             "arena_bytes": arena_bytes,
             "pipeline_cache": "warm" if pipelines.from_cache else "cold",
@@ -163,22 +180,6 @@ class VulkanProgram(Program):
             **tuning,
         }
         self.settings = _settings(device, precision, details)
-
-    def _host_memory(self, closer: ExitStack) -> ExitStack:
-        """What frees the mapped inputs and outputs. They last at least until `closer` is closed."""
-
-        def make(own: ExitStack) -> ExitStack:
-            open_device(self._device.physical.gpu.index, own)
-            return own.enter_context(ExitStack())
-
-        return self._device.shared.use(self._key, make, closer)
-
-    def _lent(self, array: Array) -> Array:
-        """A view that keeps its memory, even after the runner is closed."""
-        view, loan, process = np.asarray(memoryview(array)), ExitStack(), os.getpid()  # type: ignore[arg-type]
-        self._host_memory(loan)
-        weakref.finalize(view, _end_loan, loan, process).atexit = False
-        return view
 
     def _record_timed(self) -> tuple[Stopwatch, list[Submit]]:
         self._device.require_timestamps("steps cannot be timed")
@@ -194,15 +195,7 @@ class VulkanProgram(Program):
     def _send(self, inputs: Mapping[str, Array]) -> Stream:
         stream = self._usable_stream()
         stream.finish()  # a run that was interrupted may still be reading
-        for name, target in self._inputs.items():
-            # On one thread: four made this copy slower.
-            np.copyto(target, inputs[name])
-        for each, target in self._indices:
-            indices = each.known.load().reshape(target.shape) if each.known else inputs[each.name]
-            try:
-                target[...] = within(indices, each.size) % each.size
-            except Outside as fault:
-                raise out_of_range(each.layer, fault) from None
+        self._inputs.send(inputs)
         return stream
 
     def _receive(
@@ -215,11 +208,6 @@ class VulkanProgram(Program):
         for name in self._not_floats:  # a truth value, or an input that is asked for again
             outputs[name] = inputs[name].copy() if name in inputs else outputs[name].astype(bool)
         return outputs
-
-
-def _end_loan(loan: ExitStack, process: int) -> None:
-    if os.getpid() == process:
-        loan.close()
 
 
 def _named_apart(steps: Iterable[Step]) -> tuple[Step, ...]:

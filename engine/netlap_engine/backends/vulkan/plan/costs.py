@@ -36,14 +36,18 @@ _ON_MATRICES = {
     "shares read": 0.0421,
 }
 _PORTABLE = {
-    "fetches": 0.025,
-    "products": 0.0059,
-    "reloads": 0.004,
-    "results": 0.13,
-    "slice sums": 0.051,
-    "steps": 320,
-    "fetches in turn": 17,
-    "results in turn": 65,
+    "fetches": 0.0587,
+    "fetches of all cores": 0.00232,
+    "products": 0.00268,
+    "reloads": 0.00535,
+    "slice sums": 0.0574,
+    "threads at barriers": 0.0666,
+    "products of all cores": 0.0026,
+    "products of one workgroup": 0.00234,
+    "steps": 46.6,
+    "fetches in turn": 20.2,
+    "products in turn": 0.152,
+    "results in turn": 65.7,
 }
 
 Numbers = NDArray[Any]
@@ -85,6 +89,9 @@ def counts(columns: dict[str, Numbers], problem: Problem, limits: Limits) -> dic
         "slice sums": groups * area * columns["slices"],
         "threads": groups * threads,
         "turns": turns,
+        "threads at barriers": groups * steps * threads,
+        "products of all cores": everywhere / limits.cores * products,
+        "products of one workgroup": products,
         "steps": turns * steps,
         "second barriers": turns * steps * (columns["areas"] == 1),
         "fetches in turn": turns

@@ -13,16 +13,8 @@ from netlap_engine.backends.vulkan.plan.layout import VECTOR_BYTES
 from netlap_engine.rounding import ceil_div
 
 _PORTABLE_SIDES = (16, 32, 64, 128)
-_MATRIX_SIDES = (
-    16,
-    32,
-    48,
-    64,
-    96,
-    128,
-    144,
-    192,
-)  # so that a product's tiles can be about as many as the cores
+# With these, a product's tiles can be about as many as the cores.
+_MATRIX_SIDES = (16, 32, 48, 64, 96, 128, 144, 192)
 _STEPS = (2, 4, 8, 16, 32)
 _SMALL_GPU_CORES = 8
 CORE_REGISTERS = 65536
@@ -80,7 +72,7 @@ class Tiling:
     def registers(self) -> int:
         """Of the workgroup, roughly."""
         sums, waiting = self.slices * self.rows * self.filters, 4 * (self.rows + self.filters) * self.step
-        return 48 * self.threads + sums + waiting
+        return (48 if self.matrix else 96) * self.threads + sums + waiting
 
     def staged_vectors(self, problem: Problem) -> int:
         return max(self.shared_vectors, problem.normalises * self.rows * (self.step + 1))

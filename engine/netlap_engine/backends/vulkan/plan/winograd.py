@@ -24,7 +24,7 @@ _TILES = {
     "fp16": (2,),
     "int8": (),
 }  # the larger transform would lose too many of a half's digits
-_DISPATCH_NS = 3000  # with its barrier and its wait for memory
+_DISPATCH_NS = 5000  # with its barrier and its wait for memory
 _BYTES_PER_NS = 12  # for each core, on Hopper
 
 

@@ -17,3 +17,13 @@ const float BACK_4[24] = {1, 1, 1, 1, 1, 0, 0, 1, -1, 2, -2, 0, 0, 1, 1, 4, 4, 0
 
 float forth(uint position, uint pixel) { return TILE == 2 ? FORTH_2[4 * position + pixel] : FORTH_4[6 * position + pixel]; }
 float back(uint result, uint position) { return TILE == 2 ? BACK_2[4 * result + position] : BACK_4[6 * result + position]; }
+
+// What a pixel or a position counts for in a pair of lines. Indexing by a variable would put the tables in memory.
+vec2 shares_of(bool going_back, uint first_line, uint index) {
+    vec2 shares = vec2(0.0);
+    [[unroll]] for (uint line = 0; line < (going_back ? TILE : SIDE); line += 2) {
+        vec2 own = going_back ? vec2(back(line, index), back(line + 1, index)) : vec2(forth(line, index), forth(line + 1, index));
+        shares = line == first_line ? own : shares;
+    }
+    return shares;
+}

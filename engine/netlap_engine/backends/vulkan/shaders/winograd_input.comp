@@ -18,10 +18,11 @@ void main() {
     vec4 lines[2 * SIDE];
     [[unroll]] for (uint n = 0; n < 2 * SIDE; n++) lines[n] = vec4(0.0);
     [[unroll]] for (uint y = 0; y < SIDE; y++) {
-        vec2 shares = vec2(forth(first_line, y), forth(first_line + 1, y));
+        vec2 shares = shares_of(false, first_line, y);
         [[unroll]] for (uint x = 0; x < SIDE; x++) {
-            Quad loaded = Quad(0);
-            if (top + y < HEIGHT && left + x < WIDTH) loaded = source[quad_address(SOURCE, (top + y) * WIDTH + left + x, quad)];
+            bool in_image = top + y < HEIGHT && left + x < WIDTH;
+            Quad loaded = source[quad_address(SOURCE, in_image ? (top + y) * WIDTH + left + x : 0, quad)];
+            loaded = in_image ? loaded : Quad(0);
             lines[x] += shares.x * widen(loaded);
             lines[SIDE + x] += shares.y * widen(loaded);
         }
