@@ -42,6 +42,12 @@ def test_the_parent_refuses_what_the_protocol_does_not_allow(monkeypatch, line, 
         answer_of(monkeypatch, line)
 
 
+def test_a_line_without_end_is_given_up_at_the_limit(monkeypatch):
+    monkeypatch.setattr(process, "_START", "while True: print('x' * 2**20, end='')")
+    with pytest.raises(RoundFailed, match="a line over the limit of 256 MiB"):
+        process.call(SurveyOrder("netlap"), int, timeout_s=60)
+
+
 def test_a_worker_refuses_a_parent_of_another_version():
     command = [sys.executable, "-c", "from netlap.measure.worker.main import main; main()"]
     done = subprocess.run(command, input='{"protocol":99}\n', capture_output=True, text=True, check=False)

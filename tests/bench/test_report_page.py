@@ -83,11 +83,28 @@ def test_a_table_sorts_by_number_with_failures_last_and_filters(visit, detailed)
     ]
 
 
+def test_it_opens_with_each_models_choice_and_bars_to_scale_on_a_phone_too(visit, detailed):
+    page = visit(detailed)
+    page.set_viewport_size({"width": 360, "height": 740})
+    first = page.locator("main > section").first.locator("article").first
+    assert first.locator("h3").inner_text() == HOSTILE
+    assert first.locator("p").inner_text().startswith(f"The best choice is {HOSTILE} vulkan:0, driven from")
+    times = [float(text.removesuffix(" ms")) for text in first.locator("b").all_inner_texts()]
+    bars = [each.bounding_box() for each in first.locator(".length").all()]
+    assert bars[1]["width"] / bars[0]["width"] == pytest.approx(times[1] / times[0], rel=0.02)
+    for bar, interval in zip(bars, first.locator(".interval").all(), strict=True):
+        box = interval.bounding_box()
+        assert box["x"] < bar["x"] + bar["width"] < box["x"] + box["width"] < 360
+    assert bars[0]["y"] < 740
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.locator("#tails img:visible").bounding_box()["width"] < 360
+
+
 def test_every_kind_of_plot_shows_and_names_stay_text(visit, detailed):
     page = visit(detailed)
     assert HOSTILE in titles(page, "matrix")
     assert page.locator("script").count() == 1
-    for key in ("latency", "scaling", "masks", "samples", "layers", "roofline", "costs"):
+    for key in ("latency", "memory", "tails", "scaling", "masks", "samples", "layers", "roofline", "costs"):
         assert page.locator(f"#{key} img:visible").evaluate("image => image.naturalWidth") > 500
     page.locator("#roofline select").select_option(index=1)
     assert "vulkan:0" in page.locator("#roofline img:visible").get_attribute("alt")
@@ -102,6 +119,8 @@ def test_the_plots_say_what_they_must_in_the_devices_own_colour(detailed):
     texts = {title: "\n".join(ElementTree.fromstring(svg).itertext()) for title, svg in plots.items()}
     expected = {
         "Latency": ["out of memory", "driven from CPUs 4-7"],
+        "Latency against memory": ["peak memory, MB", "100.0 MB"],
+        "Tails": ["p95 ", "of 60 runs", "10%"],
         "Thread scaling": ["ideal", "% slower", "little (0-3)"],
         "Threads and masks": ["big (4-7)"],
         "Samples over time": ["throttled", "temperature", "policy4"],

@@ -126,9 +126,9 @@ def _data(text: str) -> "Iterable[tuple[str | None, Array | Number | Image]]":
 
 def _arrays(path: Path) -> dict[str | None, Array]:
     try:
+        _require_within_limit(path, path.stat().st_size)
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.ndarray):
-            _require_within_limit(path, loaded.nbytes)
             return {None: np.array(loaded)}
         with loaded:
             _require_within_limit(path, sum(member.file_size for member in loaded.zip.infolist()))

@@ -193,6 +193,14 @@ class Comparison:
         return rankings
 
 
+def doubt(faster: Entry, slower: Entry) -> str:
+    """Why the lead may be none, if it may."""
+    first, second = faster.result.interval_ms, slower.result.interval_ms
+    if first is None or second is None:
+        return "noise unknown"
+    return "within the noise" * (first[1] >= second[0])
+
+
 def by_time(entries: Iterable[Entry]) -> list[Entry]:
     return sorted(entries, key=lambda entry: entry.ms or math.inf)
 

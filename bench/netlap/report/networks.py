@@ -37,6 +37,7 @@ class Work(NamedTuple):
 class Network:
     work: Work
     label: str = ""
+    in_any_precision: str = ""  # the label that it shares with its other precisions
     differs_by: list[str] = field(default_factory=list)  # from the other rows of its model
 
 
@@ -80,12 +81,14 @@ def _label(variants: Sequence[Network]) -> None:
         parts = [work.model]
         if "input size" in differs_by:
             parts.append(work.input_shape or "(size not stated)")
-        if work.precision != USUAL_PRECISION:
-            parts.append(work.precision)
+        precision_at = len(parts)
         if work.pace:
             parts.append(f"at {work.pace:g} fps")
         if "data" in differs_by and work.inputs:
             parts.append(f"on data {work.inputs[:6]}")
         if "model hash" in differs_by and work.hash:
             parts.append(f"#{work.hash[:6]}")
+        network.in_any_precision = printable(" ".join(parts))
+        if work.precision != USUAL_PRECISION:
+            parts.insert(precision_at, work.precision)
         network.label, network.differs_by = printable(" ".join(parts)), differs_by

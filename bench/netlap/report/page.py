@@ -7,7 +7,9 @@ from importlib import resources
 import jinja2
 
 from netlap.report import plots, tables
+from netlap.report.cards import card
 from netlap.report.caveats import find_caveats
+from netlap.report.choices import choices
 from netlap.report.comparison import Comparison
 from netlap.report.plots.style import colour_of, symbol_of
 from netlap.report.words import factor
@@ -26,6 +28,7 @@ def render_page(comparison: Comparison, plots_of_a_kind: int | None = None) -> s
         cell_count=counted(len(comparison.entries), "cell"),
         failures=sum(entry.ms is None for entry in comparison.entries),
         headline=_headline(comparison),
+        cards=[card(choice) for choice in choices(comparison)],
         answers=tables.answers(comparison),
         matrix=tables.matrix(comparison),
         caveats=find_caveats(comparison),

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from netlap.report import scaling
-from netlap.report.comparison import Comparison, Entry, Ranking, Slot
+from netlap.report.comparison import Comparison, Entry, Ranking, Slot, doubt
 from netlap.report.devices import Device
 from netlap.report.words import factor, listed, number, printable
 from netlap.results.summary import NEGATIVE_SCALING
@@ -176,19 +176,12 @@ def _fastest(comparison: Comparison) -> Table:
         row.append(Field(number(best.ms), remarks, best.ms))
         if len(ranked) > 1:
             lead = (ranked[1].ms or 0.0) / (best.ms or 1.0)
-            row += [_device(ranked[1].device), Field(factor(lead), _doubt(best, ranked[1]), lead)]
+            row += [_device(ranked[1].device), Field(factor(lead), doubt(best, ranked[1]), lead)]
         rows.append(row)
     names = ("network", f"fastest {comparison.noun}", "best setting", "ms", "runner-up", "lead")
     header = _header(*names[: max(map(len, rows), default=0)])
     rows = [row + [Field("-")] * (len(header) - len(row)) for row in rows]
     return Table("fastest", f"Fastest {comparison.noun} and best setting", "", header, rows, (3, 5))
-
-
-def _doubt(faster: Entry, slower: Entry) -> str:
-    first, second = faster.result.interval_ms, slower.result.interval_ms
-    if first is None or second is None:
-        return "noise unknown"
-    return "within the noise" * (first[1] >= second[0])
 
 
 def _slot(comparison: Comparison, slot: Slot | None, winner: Entry | None) -> Field:

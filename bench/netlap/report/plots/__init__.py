@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+from netlap.report.choices import choices
 from netlap.report.comparison import Comparison
-from netlap.report.plots import bars, layers, roofline, samples, threads
+from netlap.report.plots import bars, layers, memory, roofline, samples, tails, threads
 from netlap.report.plots.style import Drawing, render
 
 # The room for each kind of plot. Drawing is most of a page's time, and among thousands of cells any few plots
@@ -40,8 +41,12 @@ def galleries(comparison: Comparison, plots_of_a_kind: int | None = None) -> lis
         plots = [Plot(drawing.name, render(drawing, "svg")) for drawing in chosen]
         return Gallery(key, title, caption, absent, plots, len(drawings) - len(chosen))
 
+    models = choices(comparison)
+    against_memory = memory.drawings(models, comparison.budgets)
     return [
         gallery("latency", "Latency", bars.LATENCY_CAPTION, "No cell gave a time.", bars.latency(comparison)),
+        gallery("memory", "Latency against memory", memory.CAPTION, "Not recorded.", against_memory),
+        gallery("tails", "Tails", tails.CAPTION, "No samples.", tails.drawings(models)),
         gallery(
             "scaling", "Thread scaling", threads.SCALING_CAPTION, _NEEDS_THREADS, threads.lines(comparison)
         ),

@@ -20,6 +20,7 @@ from rich.cells import cell_len
 
 from netlap.report.comparison import Entry
 from netlap.report.devices import Device
+from netlap.report.words import shortened
 from netlap_engine import NetlapWarning
 
 T = TypeVar("T")
@@ -28,6 +29,7 @@ WIDTH = 10.0
 INK, QUIET, LINE, BAND, ALARM = "#1c2128", "#57606a", "#d8dee4", "#f3f5f7", "#9c3d00"
 GUIDE = "#aab2bb"  # of lines that are not data
 LONGEST_LABEL = 48
+MOST_IN_A_LEGEND = 12
 
 # Okabe and Ito's colours for colour-blind readers, without the yellow that is lost on white. Seven colours
 # and five shapes make 35 looks; beyond those, and always, a device's name stands beside its marks.
@@ -118,6 +120,23 @@ def write(figure: Figure, left: float, top: float, text: str, **options: Any) ->
 
 def write_title(figure: Figure, text: str) -> None:
     write(figure, 0.1, 0.2, text, weight="bold", size=10.5)
+
+
+def above_a_legend(title: str, lines: int, of: int) -> tuple[Figure, Axes]:
+    """A narrow plot, which a phone can show whole, with room below for `add_legend`."""
+    figure = Figure((6.0, 4.2 + 0.19 * (lines + 2)))
+    write_title(figure, shortened(title, 56) + f", the first {lines} of {of}" * (lines < of))
+    axes = add_axes(figure, 0.8, 0.45, 5.0, 3.1)
+    axes.grid()
+    return figure, axes
+
+
+def add_legend(axes: Axes) -> None:
+    axes.legend(loc="upper left", bbox_to_anchor=(-0.15, -0.16), fontsize=9, labelspacing=0.4)
+
+
+def in_legend(name: str) -> str:
+    return shortened(name, LONGEST_LABEL)
 
 
 def logarithmic_ticks(axis: Axis, low: float, high: float) -> None:

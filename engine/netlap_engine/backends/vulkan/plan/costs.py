@@ -85,7 +85,6 @@ def counts(columns: dict[str, Numbers], problem: Problem, limits: Limits) -> dic
         "normalised": groups * steps * rows * step * problem.normalises,
         "products": groups * products,
         "reloads": groups * products * (1 / columns["unit_rows"] + 1 / columns["unit_filters"]),
-        "results": groups * area,
         "slice sums": groups * area * columns["slices"],
         "threads": groups * threads,
         "turns": turns,
@@ -93,7 +92,6 @@ def counts(columns: dict[str, Numbers], problem: Problem, limits: Limits) -> dic
         "products of all cores": everywhere / limits.cores * products,
         "products of one workgroup": products,
         "steps": turns * steps,
-        "second barriers": turns * steps * (columns["areas"] == 1),
         "fetches in turn": turns
         * steps
         * (np.ceil(rows * step / threads) + np.ceil(filters * step / threads)),
