@@ -15,7 +15,7 @@ PAGE = RESULTS / "report.html"
 # One sweep for each machine, so that its engines are compared within one run. A report would give each engine
 # its best time over several files, and make each of netlap's builds a device of its own.
 REPORTED = ("epyc-zoo", "xeon-16-threads", "h200-ncnn")
-PLOTTED = ["model=resnet50,yolov3-tiny", "precision=fp32"]
+PLOTTED = ["model=darknet53,resnet50", "precision=fp32"]
 PLOTS_OF_A_KIND = 2  # plots are most of the page's size
 
 

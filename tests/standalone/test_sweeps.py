@@ -13,7 +13,8 @@ from netlap.standalone.connections import Adb
 from tests.bench.harness import netlap as command
 from tests.bench.harness import start, two_cpus, wait_until
 from tests.fleet.lab import PATIENCE_S, Lab, finish, lines, write_model
-from tests.standalone.cores import require_linker
+from tests.manual import stand_ins
+from tests.standalone.cores import CORES, require_linker
 from tests.standalone.phones import SERIAL, Phone, script, toybox_folder
 
 pytestmark = pytest.mark.arm  # with the other tests of cross-compiling
@@ -34,10 +35,41 @@ def lab(tmp_path):
 @pytest.fixture
 def phone(tmp_path, monkeypatch):
     require_linker()
-    with Phone(tmp_path, disk="9m") as phone:
+    (tmp_path / "phone").mkdir()
+    with Phone(tmp_path / "phone", disk="9m") as phone:
         monkeypatch.setenv("PATH", str(phone.folder), prepend=os.pathsep)
         monkeypatch.chdir(tmp_path)
         yield phone
+
+
+def armv7_board(lab, name):
+    """Its `uname` says so, and its `chmod` makes a program one that starts under qemu."""
+    commands, (qemu, *options) = toybox_folder(lab.folder / name), CORES["cortex-a9"].command
+    starter = " ".join([shutil.which(qemu), *options, "$PWD/.$2.arm"])
+    for each, text in {
+        "uname": "echo Linux armv7l",
+        "chmod": f"""head -c 4 $2 | grep -q ELF || exit 0
+            mv $2 .$2.arm && printf '#!/bin/sh\\nexec %s "$@"\\n' "{starter}" >$2
+            {shutil.which("chmod")} $1 $2 .$2.arm""",
+    }.items():
+        (commands / each).unlink()
+        script(commands / each, text)
+    return lab.board(name, home=f"{name}-home", environment={"PATH": commands})
+
+
+def test_a_32_bit_board_and_a_phone_share_a_report_with_a_log(lab, phone, capsys):
+    armv7_board(lab, "imx6")
+    for name in ("my.tflite", "rk3399.log"):
+        stand_ins.provide(name)
+    hosts, path = f"adb:{SERIAL},imx6", f"{phone.folder}:{lab.environment['PATH']}"
+    options = "--standalone", "--rounds", 1, "--out", "a.jsonl"
+    status, _, errors = lab.run("my.tflite", "--on", hosts, *QUICK, *options, PATH=path)
+    assert status == 0, errors
+    board = netlap.read_results("a.jsonl").set_index("host").loc["imx6"]
+    assert (board.check, board.emulated, board.loops) == ("right", True, 3)
+    assert command(capsys, "import", "rk3399.log", "--out", "b.jsonl")[0] == 0
+    status, table, _ = command(capsys, "report", "a.jsonl", "b.jsonl")
+    assert status == 0 and all(words in table for words in ("imx6 cpu (emulated)", SERIAL, "rk3399"))
 
 
 def test_a_sweep_over_ssh_is_resumed_without_copying_again(lab):

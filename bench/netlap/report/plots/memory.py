@@ -44,7 +44,7 @@ def _point(entry: Entry) -> Point | None:
 def _draw(choice: Choice, budgets: Sequence[Budget]) -> Figure:
     slots = [(slot, point) for slot in choice.slots if (point := _point(slot.best))]
     shown = slots[: style.MOST_IN_A_LEGEND]
-    figure, axes = style.above_a_legend(f"{choice.model}: latency against memory", len(shown), len(slots))
+    figure, axes = style.above_a_legend(choice.model, len(shown), len(slots))
     ranked = []
     for place, (slot, best) in enumerate(shown, 1):
         colour, marker = style.colour_of(slot.best.device), style.marker_of(slot.best.device)

@@ -124,19 +124,19 @@ def write_title(figure: Figure, text: str) -> None:
 
 def above_a_legend(title: str, lines: int, of: int) -> tuple[Figure, Axes]:
     """A narrow plot, which a phone can show whole, with room below for `add_legend`."""
-    figure = Figure((6.0, 4.2 + 0.19 * (lines + 2)))
-    write_title(figure, shortened(title, 56) + f", the first {lines} of {of}" * (lines < of))
-    axes = add_axes(figure, 0.8, 0.45, 5.0, 3.1)
+    figure = Figure((5.2, 4.2 + 0.19 * (lines + 2)))
+    write_title(figure, shortened(title, 36) + f", the first {lines} of {of}" * (lines < of))
+    axes = add_axes(figure, 0.8, 0.45, 4.2, 3.1)
     axes.grid()
     return figure, axes
 
 
 def add_legend(axes: Axes) -> None:
-    axes.legend(loc="upper left", bbox_to_anchor=(-0.15, -0.16), fontsize=9, labelspacing=0.4)
+    axes.legend(loc="upper left", bbox_to_anchor=(-0.19, -0.16), fontsize=9, labelspacing=0.4)
 
 
 def in_legend(name: str) -> str:
-    return shortened(name, LONGEST_LABEL)
+    return shortened(name, 40)
 
 
 def logarithmic_ticks(axis: Axis, low: float, high: float) -> None:

@@ -49,7 +49,7 @@ def _has_tail(entry: Entry) -> bool:
 def _draw(choice: Choice) -> Figure:
     entries = [slot.best for slot in choice.slots if _has_tail(slot.best)]
     shown = entries[: style.MOST_IN_A_LEGEND]
-    figure, axes = style.above_a_legend(f"{choice.model}: the tail of each", len(shown), len(entries))
+    figure, axes = style.above_a_legend(choice.model, len(shown), len(entries))
     precisions = list(dict.fromkeys(entry.network.work.precision for entry in shown))
     for entry in shown:
         axes.plot(
