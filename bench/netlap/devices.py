@@ -14,6 +14,11 @@ def is_gpu(device: str | None) -> bool:
     return device is not None and device.partition(":")[0] == "vulkan"
 
 
+def is_off_cpu(device: str | None) -> bool:
+    """Whether it is a GPU or an accelerator."""
+    return device not in ("cpu", "reference")
+
+
 def engine_of(device: str | None) -> str | None:
     """The engine that a name such as `openvino:npu` implies."""
     match = _ACCELERATOR.fullmatch(device or "")

@@ -1,6 +1,8 @@
 """The errors and warnings the engine raises on purpose. Anything else that escapes is a bug."""
 
 import difflib
+import shlex
+import sys
 from collections.abc import Iterable
 
 
@@ -52,3 +54,9 @@ def nearest_device(name: str, valid: Iterable[str]) -> str:
     if str(name).strip().lower().startswith(("gpu", "cuda", "opencl", "metal")):
         return "; GPUs are run through Vulkan, so did you mean 'vulkan'?"
     return nearest(name, valid)
+
+
+def how_to_install(extra: str) -> str:
+    """pip takes the extra from the netlap that is there, whether a folder, a wheel or git brought it."""
+    command = shlex.join([sys.executable, "-m", "pip", "install", f"netlap[{extra}]"])
+    return f"netlap's {extra} extra; run: {command}"

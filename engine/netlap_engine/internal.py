@@ -6,7 +6,7 @@ None of it is for other programs: any release may change it. The harness imports
 from netlap_engine import affinity, bundle, cache, cpulist, formats, inspection, verify
 from netlap_engine.backends import why_no_cpu_kernels
 from netlap_engine.backends.vulkan.gpu import choose as choose_gpu
-from netlap_engine.errors import nearest
+from netlap_engine.errors import how_to_install, nearest
 from netlap_engine.synthetic import make_typed_input
 from netlap_engine.topology import Topology, files, read_topology
 from netlap_engine.topology.free_memory import available_memory
@@ -30,4 +30,5 @@ __all__ = [  # noqa: RUF022 - by subject
     # One product.
     "cache",  # NETLAP_CACHE_DIR and its limit cover expected outputs too
     "nearest",  # every unknown name gets the same kind of hint
+    "how_to_install",  # and so does every missing extra
 ]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from netlap import zoo
-from netlap.measure.check.checking import check
+from netlap.measure.check.checking import check, with_int8_cosines
 from netlap.measure.check.expected import Expected, Output
 from netlap.measure.driver import reference
 from netlap.measure.planning import subjects
@@ -56,6 +56,15 @@ def test_the_error_is_taken_before_a_final_softmax():
 def test_a_peers_int8_is_judged_by_cosine_similarity():
     assert check({"y": np.round(VALUES)}, WHOLE, "int8").verdict == "right"
     assert check({"y": np.sign(VALUES)}, WHOLE, "int8").verdict == "wrong"
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "verdict"), [(0.3, 0.4, "right"), (0.3, 0.6, "wrong"), (9, 2.5, "wrong")]
+)
+def test_a_peer_may_lose_twice_what_the_int8_reference_does(ours, theirs, verdict):
+    first, second = VALUES.std() * np.random.default_rng(1).standard_normal((2, VALUES.size), np.float32)
+    int8 = Expected((replace(WHOLE.outputs[0], values=VALUES + ours * first),))
+    assert check({"y": VALUES + theirs * second}, with_int8_cosines(WHOLE, int8), "int8").verdict == verdict
 
 
 @pytest.mark.parametrize("squash", [softmax, lambda x: 1 / (1 + np.exp(-x))])

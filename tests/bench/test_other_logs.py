@@ -39,7 +39,8 @@ def test_each_tools_log_however_it_is_saved(shared, imported, name, means):
     table = imported(text)
     assert table.avg_ms.tolist() == pytest.approx(means, 1e-4) and table.imported.all()
     windows = text.replace("\n", "\r\n")
-    for saved in (windows.encode("utf-16"), codecs.BOM_UTF8 + windows.encode(), text.rstrip()):
+    typeset = text.replace("[ - ]", "[ \N{EN DASH} ]")
+    for saved in (windows.encode("utf-16"), codecs.BOM_UTF8 + windows.encode(), text.rstrip(), typeset):
         assert imported(saved).equals(table)
 
 

@@ -204,3 +204,38 @@ def test_a_report_has_the_error_beside_the_time_and_names_the_caveats(recorded, 
     text = (tmp_path / "r.md").read_text()
     assert "4.00 (error 2.0e-02, timing only)" in text
     assert "**Timing only.**" in text and "in bf16: bf16 storage" in text
+
+
+def saved(text, opset, **weights):
+    model = onnx.parser.parse_model(f'<ir_version: 7, opset_import: ["" : {opset}]> net {text}')
+    model.graph.initializer.extend(
+        numpy_helper.from_array(np.float32(w), name) for name, w in weights.items()
+    )
+    onnx.save(model, "net.onnx")
+    return "net.onnx"
+
+
+def test_onnxruntime_quantises_a_model_older_than_scales_for_each_filter(desk):
+    text = "(float[1,8,6,6] x) => (float[1,8,4,4] y) { y = Conv(x, w) }"
+    model = saved(text, 11, w=np.random.default_rng(0).normal(size=(8, 8, 3, 3)))
+    assert_right(measure(desk, model, "onnxruntime", precision="int8"))
+
+
+def test_openvino_rounds_no_attention_mask(desk):
+    text = """(float[1,2,16,16] x) => (float[1,2,16,16] y) {
+        scores = MatMul(x, w) seen = Round(x) mask = Mul(seen, far) masked = Add(scores, mask)
+        y = Softmax<axis=-1>(masked) }"""
+    model = saved(text, 13, w=np.random.default_rng(0).normal(size=(16, 16)) / 4, far=-1e4)
+    (row,) = measure(desk, model, "openvino", precision="int8", tolerance=0.1)
+    assert_right([row])
+
+
+def test_a_peer_is_not_blamed_for_what_int8_does_to_the_model_itself(desk):
+    """One large channel takes most of the range."""
+    gain, weights = np.ones(64), np.random.default_rng(0).normal(size=(64, 64))
+    gain[0], weights[0] = 100, 0
+    text = "(float[1,64,64] x) => (float[1,64,64] y) { wide = Mul(x, gain) a = Abs(wide) y = MatMul(a, w) }"
+    weights[1:] -= weights[1:].mean(0)
+    rows = measure(desk, saved(text, 13, gain=gain, w=weights), "netlap,onnxruntime", precision="int8")
+    assert_right(rows)
+    assert max(row.cosine for row in rows) < 0.98

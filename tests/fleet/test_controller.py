@@ -92,7 +92,7 @@ def test_a_missing_extra_is_named(fleet, capsys, monkeypatch):
     find = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "ansible" else find(name))
     status, _, err = netlap(capsys, "run", "--on", "pi")
-    assert (status, "pip install '.[fleet]'" in err) == (2, True)
+    assert (status, "pip install 'netlap[fleet]'" in err) == (2, True)
 
 
 def test_an_inventorys_groups_are_chosen_and_its_names_checked(tmp_path):

@@ -42,7 +42,9 @@ tiny (float[1,3,16,16] images) => (float[1,2] scores) <float[2,3,1,1] w = {0.1, 
     scores = Flatten(pooled)
 }"""
 OWN_INPUTS = {
-    "encoder.onnx": "(int64[n,t] input_ids) => (float[n,t] y) { x = Cast<to=1>(input_ids) y = Sin(x) }",
+    "encoder.onnx": """(int64[n,t] input_ids) => (float[n,t,2] y)
+        <float[2,2] table = {0.1, -0.2, 0.3, 0.4}, float[2,2] w = {0.5, -0.7, 0.2, 0.9}>
+        { x = Gather(table, input_ids) y = MatMul(x, w) }""",
     "vad.onnx": "(float[t] speech, int64 sr) => (float[t] y) { x = Cast<to=1>(sr) y = Div(speech, x) }",
 }
 DETECTOR_WEIGHTS = np.linspace(-0.5, 0.5, 7 + 7 * 3, dtype="<f4").tobytes()

@@ -223,7 +223,7 @@ def test_a_model_takes_no_weights_file(tmp_path):
 def test_without_the_onnx_package_the_error_says_how_to_install_it():
     code = "import sys; sys.modules['onnx'] = None; import netlap_engine; netlap_engine.load('a.onnx')"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
-    assert "UnsupportedError: ONNX files need the onnx package; install it with `pip" in result.stderr
+    assert "UnsupportedError: ONNX files need netlap's onnx extra; run: " in result.stderr
 
 
 def test_values_may_be_stored_as_typed_lists():

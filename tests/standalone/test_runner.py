@@ -1,5 +1,6 @@
 """netlap-run and the C library, on this machine."""
 
+import json
 import os
 import re
 import resource
@@ -100,6 +101,11 @@ def test_its_log_is_imported_in_full_with_the_mask_that_taskset_gave(own, tmp_pa
         and one.peak_memory_mb > 0
     )
     assert f"{two.avg_ms:7.2f}" in lines[-1]
+
+    messages = (json.dumps(json.loads(line), sort_keys=True) for line in log.read_text().splitlines())
+    (tmp_path / "pasted.md").write_text("\n".join(["# My board", "```json", *messages, "```"]))
+    assert netlap(capsys, "import", tmp_path / "pasted.md", "--out", tmp_path / "pasted.jsonl")[0] == 0
+    assert read_results(tmp_path / "pasted.jsonl").avg_ms.tolist() == [one.avg_ms, two.avg_ms]
 
     heat = '"files":{"/sys/class/thermal/thermal_zone9/type":"cpu",'
     heat += '"/sys/class/thermal/thermal_zone9/temp":"99500",'

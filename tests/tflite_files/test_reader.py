@@ -210,4 +210,4 @@ def test_an_endless_loop_is_refused(monkeypatch):
 def test_without_its_package_the_error_says_how_to_install_it():
     code = "import sys; sys.modules['tflite'] = None; import netlap_engine; netlap_engine.load('a.tflite')"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
-    assert "TFLite files need the tflite package; install it with `pip" in result.stderr
+    assert "TFLite files need netlap's tflite extra; run: " in result.stderr

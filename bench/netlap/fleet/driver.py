@@ -19,6 +19,7 @@ import psutil
 
 from netlap.fleet import launcher
 from netlap_engine import UsageError
+from netlap_engine.internal import how_to_install
 
 PLAYBOOK = Path(__file__).parent / "playbook" / "sweep.yml"
 WORK = "NETLAP_FLEET_WORK"  # the environment variable that names a run's scratch folder
@@ -49,10 +50,7 @@ def require_ansible() -> None:
     if sys.platform == "win32":
         raise UsageError("--on and --inventory need Ansible, which does not run on Windows; use WSL")
     if not all(map(importlib.util.find_spec, _EXTRA)):
-        raise UsageError(
-            "--on and --inventory need netlap's fleet extra; in netlap's folder, run: "
-            f"{sys.executable} -m pip install '.[fleet]'"
-        )
+        raise UsageError(f"--on and --inventory need {how_to_install('fleet')}")
 
 
 def lacks_python(problem: str) -> bool:

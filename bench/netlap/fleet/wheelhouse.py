@@ -73,6 +73,8 @@ class Platform(pydantic.BaseModel, frozen=True):
 def requirements_of(optional: Iterable[str] = ()) -> Requirements:
     """What netlap declares for measuring, and for these packages of its extras or of added engines."""
     wanted = set(map(canonicalize_name, optional))
+    if "onnx" in wanted:
+        wanted.add(canonicalize_name("ml_dtypes"))  # its dependency, of which the extra excludes a release
     found = defaultdict(list)
     for text in metadata.requires("netlap") or ():
         requirement = Requirement(text)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import re
 import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
@@ -27,10 +28,12 @@ from netlap_engine import NetlapWarning, UsageError
 from netlap_engine.internal import cpulist
 
 Invocation = tuple[Session, list[Round]]
+_MESSAGE = re.compile(r'^[ \t]*\{(?=").*"protocol": ?[0-9]', re.MULTILINE)
+_NOT_DATA = ("#", "//", "```")
 
 
 def is_runner_log(text: str) -> bool:
-    return text.lstrip().startswith('{"protocol"')
+    return bool(_MESSAGE.search(text))
 
 
 def read_runner_log(path: Path, text: str, host: str | None) -> list[Invocation]:
@@ -49,7 +52,7 @@ def read_runner_log(path: Path, text: str, host: str | None) -> list[Invocation]
 
 def _messages(path: Path, text: str) -> Iterator[Message]:
     for number, line in enumerate(text.split("\n"), 1):
-        if not line.strip():
+        if not line.strip() or line.lstrip().startswith(_NOT_DATA):
             continue
         try:
             yield messages.read_message(line.encode())

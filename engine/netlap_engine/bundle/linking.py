@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from netlap_engine.bundle.targets import Target
-from netlap_engine.errors import NetlapError, UsageError
+from netlap_engine.errors import NetlapError, UsageError, how_to_install
 from netlap_engine.topology.core_types import ARMV8_0_CORES, IN_ORDER_CORES, arm_core_numbers
 
 SOURCES = Path(__file__).parent / "c"
@@ -29,10 +29,7 @@ _STATE_WORDS = ("threads", "spins", "mutex", "condition", "lock", "unlock", "wai
 
 def require_linker() -> None:
     if importlib.util.find_spec("ziglang") is None:
-        raise UsageError(
-            "a device without Python needs netlap's bundle extra; in netlap's folder, run: "
-            f"{sys.executable} -m pip install '.[bundle]'"
-        )
+        raise UsageError(f"a device without Python needs {how_to_install('bundle')}")
 
 
 def key_of(symbol: str) -> int:

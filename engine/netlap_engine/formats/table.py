@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from netlap_engine.errors import ModelError, UnsupportedError, UsageError
+from netlap_engine.errors import ModelError, UnsupportedError, UsageError, how_to_install
 from netlap_engine.formats.info import ModelInfo
 from netlap_engine.formats.source import Source
 from netlap_engine.graph import Graph
@@ -71,12 +71,8 @@ class Format:
                 f"{model!s}: netlap's own engine does not read {self.title}'s files; "
                 f"time it with `netlap run --engine {self.engine}`"
             )
-        for package in self.packages:
-            if importlib.util.find_spec(package) is None:
-                raise UnsupportedError(
-                    f"{self.title} files need the {package} package; "
-                    f"install it with `pip install {' '.join(self.packages)}`"
-                )
+        if self.extra and not all(map(importlib.util.find_spec, self.packages)):
+            raise UnsupportedError(f"{self.title} files need {how_to_install(self.extra)}")
         return pkgutil.resolve_name(f"{__package__}.{name}")
 
 

@@ -87,6 +87,21 @@ def may_be_noise(result: Check, expected: Expected) -> bool:
     return any((result.error or math.inf) <= NOISE_MULTIPLE * output.noise for output in expected.outputs)
 
 
+def with_int8_cosines(expected: Expected, int8: Expected) -> Expected:
+    outputs = (
+        replace(real, int8_cosine=distances.cosine(rounded.values, real, "int8"))
+        if real.size == rounded.size > 1 and not (real.boxes or distances.is_discrete(real))
+        else real
+        for real, rounded in zip(expected.outputs, int8.outputs, strict=True)
+    )
+    return replace(expected, outputs=tuple(outputs))
+
+
+def least_cosine(output: Output) -> float:
+    """Where the model itself suffers from int8, a peer may lose twice what the reference does."""
+    return min(LEAST_COSINE, max(MOST_OF_SIGNAL, 1 - INT8_NOISE_MULTIPLE * (1 - output.int8_cosine)))
+
+
 def _judge(arrays: Sequence[Array], index: int, expected: Expected, precision: str) -> _Finding:
     array, output = arrays[index], expected.outputs[index]
     exact = expected.quantized.outputs[index] if expected.quantized else None
@@ -107,9 +122,9 @@ def _judge(arrays: Sequence[Array], index: int, expected: Expected, precision: s
     elif exact is not None and (is_plain or output.boxes) and exact.size * output.size:
         found = _held_to_quantized(found, array, exact, output)
     elif rounded and found.cosine is not None and output.size > 1:
-        if not found.cosine >= LEAST_COSINE:
+        if not found.cosine >= (least := least_cosine(output)):
             found = replace(
-                found, problem=f"has a cosine similarity of {found.cosine:.3f}, below {LEAST_COSINE}"
+                found, problem=f"has a cosine similarity of {found.cosine:.3f}, below {least:.3g}"
             )
     else:
         if distances.is_discrete(output) and precision == "fp32" and not rounded:

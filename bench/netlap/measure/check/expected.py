@@ -28,6 +28,7 @@ class Output:
     boxes: bool = False  # a detection layer's rows, best first; `values` holds the best of them
     scores: Array | None = None  # if the values are places of the best of these, along their middle axis
     noise: float = 0.0  # the error that rounding only the input and sums makes, once that has been tried
+    int8_cosine: float = 1.0  # that of the int8 reference with it, once that has been tried
 
     @property
     def is_sampled(self) -> bool:

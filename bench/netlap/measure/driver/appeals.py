@@ -51,8 +51,25 @@ class Appeals:
                 if checking.may_be_noise(check, noisy):
                     terms.expected = replace(noisy, quantized=expected.quantized)
                     return True
+        if expected is not None and _is_held_to_cosine(planned, expected) and "int8" not in terms.tried:
+            terms.tried.add("int8")
+            with contextlib.suppress(RoundFailed):
+                eased = checking.with_int8_cosines(expected, self._preparation.whole(planned, "int8"))
+                if (
+                    min(map(checking.least_cosine, eased.outputs))
+                    <= (check.cosine or 0)
+                    < checking.LEAST_COSINE
+                ):
+                    terms.expected = eased
+                    return True
         safer = engines.locate(planned.engine).safer_options
         if safer and not terms.safer_options and not safer.keys() & planned.options.keys():
             terms.safer_options = safer
             return True
         return False
+
+
+def _is_held_to_cosine(planned: Planned, expected: Expected) -> bool:
+    """Whether a peer has quantised a model that the reference can quantise too."""
+    has_no_other_limit = expected.quantized is None and expected.tolerance is None
+    return planned.precision == "int8" and has_no_other_limit and planned.subject.has_float_form

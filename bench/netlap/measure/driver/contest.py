@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from netlap.devices import is_off_cpu
 from netlap.measure import engines
 from netlap.measure.driver import turns
 from netlap.measure.driver.history import Earlier
@@ -117,7 +118,7 @@ class Contest:
         rig = self._site.make_rig(
             self.sweep.method,
             self.sweep.timeout,
-            gpus=any(planned.device not in ("cpu", "reference") for planned in cells),
+            gpus=any(is_off_cpu(planned.device) for planned in cells),
             preparation=stack.enter_context(Preparation(self.sweep.timeout, python)),
             fewest_loops=self._fewest_runs,
         )

@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from netlap.devices import is_off_cpu
 from netlap.measure import engines
 from netlap.measure.driver.history import MOST_DEATHS, Earlier, History, latest_session, require_no_comparison
 from netlap.measure.driver.preparation import Preparation
@@ -103,7 +104,7 @@ class SweepRun:
         rig = self._site.make_rig(
             self.sweep.method,
             self.sweep.timeout,
-            gpus=any(planned.device not in ("cpu", "reference") for planned in self.plan.cells),
+            gpus=any(is_off_cpu(planned.device) for planned in self.plan.cells),
             tick=agenda.report,
             tuning=agenda.tuning,
             preparation=preparation,

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from netlap.devices import is_gpu
+from netlap.devices import is_gpu, is_off_cpu
 from netlap.measure import engines
 from netlap.measure.check.checking import check
 from netlap.measure.engines.base import Engine
@@ -44,7 +44,7 @@ def measure(channel: Channel, order: RoundOrder) -> None:
     inputs = engine.arranged(inputs)
     outputs = _timed(channel, "first_ms", partial(engine.run, inputs))
     engine.after_first_run()
-    masks = MaskWatch(order.request.cpus, on_gpu=settings.device not in ("cpu", "reference"))
+    masks = MaskWatch(order.request.cpus, on_gpu=is_off_cpu(settings.device))
     channel.send(messages.PROGRESS, effective=_effective(settings, masks), peak_memory_bytes=memory.peak())
     _require_as_asked(order.request, settings)
     masks.check()

@@ -50,7 +50,7 @@ MNN = Tool(
         r"-> Benchmarking\.\.\. loop = (?P<loops>\d+)",
     ),
     figures=(
-        rf"\[ - \] (?P<model>\S.*?) +max = *(?P<max_ms>{_N}) ?ms +min = *(?P<min_ms>{_N}) ?ms"
+        rf"\[ [-\u2013\u2014] \] (?P<model>\S.*?) +max = *(?P<max_ms>{_N}) ?ms +min = *(?P<min_ms>{_N}) ?ms"
         rf" +avg = *(?P<avg_ms>{_N}) ?ms",
     ),
     device=None,

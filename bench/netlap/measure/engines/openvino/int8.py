@@ -59,7 +59,9 @@ def _wanted_in_int8(node: Any) -> list[Port]:
     if _has_weights(node) or (node.get_type_name() in _MEANS and len(node.get_input_shape(0)) == 4):
         return [node.input_value(0)]
     if node.get_type_name() in ("Add", "Multiply") and not any(map(_is_constant, node.input_values())):
-        return list(node.input_values()) if len(node.get_output_shape(0)) == 4 else []
+        readers = {reader.get_node().get_type_name() for reader in node.output(0).get_target_inputs()}
+        are_scores = "Softmax" in readers  # of attention, whose mask would take the whole range
+        return list(node.input_values()) if len(node.get_output_shape(0)) == 4 and not are_scores else []
     return []
 
 
