@@ -82,9 +82,8 @@ class Translation:
     def _add_layer(self, operation: Operation, scope: Scope) -> None:
         """Operators have no names, so a layer has that of its first output."""
         node, outputs = self._context(operation, scope), operation.outputs
-        require(
-            0 < len(outputs) == len(set(outputs) - scope.keys()), "it makes no tensor, or one made before"
-        )
+        new = {tensor for tensor in outputs if tensor not in scope}
+        require(0 < len(outputs) == len(new), "it makes no tensor, or one made before")
         if not _folds(node):
             named = [tensor.name for tensor in outputs if "complex" not in tensor.type]
             self._graph.begin_layer(outputs[0].name, operation.type, named)
