@@ -225,7 +225,9 @@ def test_openvino_rounds_no_attention_mask(desk):
     text = """(float[1,2,16,16] x) => (float[1,2,16,16] y) {
         scores = MatMul(x, w) seen = Round(x) mask = Mul(seen, far) masked = Add(scores, mask)
         y = Softmax<axis=-1>(masked) }"""
-    model = saved(text, 13, w=np.random.default_rng(0).normal(size=(16, 16)) / 4, far=-1e4)
+    model = saved(
+        text, 13, w=np.random.default_rng(0).normal(size=(16, 16)) / 4, far=np.finfo(np.float32).min
+    )
     (row,) = measure(desk, model, "openvino", precision="int8", tolerance=0.1)
     assert_right([row])
 
