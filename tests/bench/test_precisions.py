@@ -228,8 +228,12 @@ def test_openvino_rounds_no_attention_mask(desk):
     model = saved(
         text, 13, w=np.random.default_rng(0).normal(size=(16, 16)) / 4, far=np.finfo(np.float32).min
     )
-    (row,) = measure(desk, model, "openvino", precision="int8", tolerance=0.1)
-    assert_right([row])
+    installed("openvino")()  # which imports it without its usage reporting
+    from netlap.measure.engines.openvino import int8
+
+    core = int8.Core()
+    int8.quantize(core, read := core.read_model(model), [make_input((1, 2, 16, 16))], seven_bits=False)
+    assert [node.get_type_name() for node in read.get_ops()].count("FakeQuantize") == 1  # the product's input
 
 
 def test_a_peer_is_not_blamed_for_what_int8_does_to_the_model_itself(desk):
