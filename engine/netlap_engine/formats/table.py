@@ -24,7 +24,6 @@ class Format:
     contents: bytes | None = None  # a pattern for its first bytes, if it can be read from memory
     has_batch: bool = True  # shapes begin with a batch axis
     channels_last: bool = False
-    pads_vectors: bool = False  # N values have the shape N x 1 x 1
     has_forks: bool = False
     extra: str | None = None  # of netlap, which installs the packages
     packages: tuple[str, ...] = ()
@@ -83,7 +82,6 @@ FORMATS = (
         (".cfg",),
         weights_suffix=".weights",
         has_batch=False,
-        pads_vectors=True,
         has_forks=True,
         describer="darknet.describe:describe",
         reader="darknet.reader:DarknetSource",
