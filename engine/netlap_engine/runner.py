@@ -61,7 +61,7 @@ class Runner:
     def buffers(self) -> Buffers:
         """(inputs, outputs): the arrays that `run_in_place` reads and overwrites, by name.
 
-        On a GPU they are its mapped memory, which spares two copies. Reading these inputs is then very slow.
+        They may be a GPU's mapped memory, whose inputs are very slow to read. Other runs may overwrite them.
         """
         with self._lock:
             program = self._open()
@@ -76,8 +76,13 @@ class Runner:
             if self._are_mapped:
                 self._open().run_in_place()
                 return
-            for name, values in self._open().run(inputs).items():
-                outputs[name][...] = values
+            results = self._open().run(inputs)
+            for name, kept in outputs.items():
+                if name not in results or results[name].shape != kept.shape:
+                    raise UsageError(
+                        f"this run did not fill the output {name!r}, whose size varies; use run()"
+                    )
+                kept[...] = results[name]
 
     def profile(self, inputs: Inputs) -> Timing:
         """Run once and time each of `steps`. This is a little slower than `run`."""

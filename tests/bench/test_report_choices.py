@@ -57,6 +57,8 @@ def test_what_is_over_budget_is_shown_and_never_chosen(choices_of, encoder):
     assert (last.figure, last.is_ranked, last.remarks) == ("4.00 ms", False, "error 2.0e-02, over budget")
     (choice,) = choices_of(encoder, "memory=50MB")
     assert choice.sentence == "No choice can be named: no time within memory 50 MB can be ranked."
+    (choice,) = choices_of(encoder, "p99=1s")
+    assert card(choice).bars[-1].remarks == "p99 unknown"
 
 
 def test_another_size_is_another_model_and_a_failure_has_no_bar(choices_of):

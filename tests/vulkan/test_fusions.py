@@ -80,6 +80,13 @@ def test_a_large_mean_costs_a_fused_norm_no_digits(gpu, monkeypatch):
     check(graph, gpu, monkeypatch, "board", inputs={"x": signed_inputs(graph)["x"] + np.float32(3000)})
 
 
+@pytest.mark.parametrize("mode", ["matrices", "portable"])
+@pytest.mark.parametrize("width", [16, 256])
+def test_a_flat_row_leaves_a_fused_norm_only_its_bias(gpu, monkeypatch, mode, width):
+    graph = fusions.normalised_product("layer", 9, width, 16)
+    check(graph, gpu, monkeypatch, mode, inputs={"x": np.full_like(signed_inputs(graph)["x"], 3)})
+
+
 @each_path
 @pytest.mark.parametrize("norm", [None, "layer"])
 def test_windows_are_shifted_cut_and_joined_by_the_products(gpu, monkeypatch, mode, norm):
@@ -112,6 +119,11 @@ def unit_length(g, x):
     )
 
 
+def at_most_unit_length(g, x):
+    squares = g.add(ops.Activation("clip", 1e-12, np.inf), total(g, g.add(ops.Binary("mul"), x, x)))
+    return g.add(ops.Binary("div"), x, g.add(ops.Activation("sqrt"), squares))
+
+
 def by_inverse_variance(g, x):
     variance = g.add(ops.Reduce("mean", (0,)), g.add(ops.Activation("power", 2), x))
     return g.add(ops.Binary("mul"), x, g.add(ops.Activation("power", -0.5), variance))
@@ -136,6 +148,7 @@ LARGE = {
         each.__name__: of_one_input(each)
         for each in (unit_length, by_inverse_variance, spelled_softmax, shares, normalised_gram_matrix)
     },
+    "a clip on one side": of_one_input(at_most_unit_length),
     "rms norm": fusions.normalised_product("rms by a reciprocal", 6, 320, 8),
     "linear attention": fusions.linear_attention(2, 150, 16, 16),
     "linear attention too wide to fuse": fusions.linear_attention(1, 150, 40, 40),

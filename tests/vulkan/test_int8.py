@@ -2,9 +2,11 @@
 
 import pytest
 
+from netlap_engine import ops
 from tests import vulkan_tools
 from tests.engine.cpu import guarded, narrow_cases
 from tests.engine.graphs import compile_graph
+from tests.vulkan.checks import Drawing, assert_right
 
 LIMITS = {"dot": "", "board": f"{vulkan_tools.BOARD},dot_product=0", "images": "textures=1"}
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))]
@@ -43,3 +45,11 @@ def test_codes_go_through_the_other_operators(limits, seed):
 
 def test_a_whole_network(limits):
     assert sum("int8" in kernel for kernel in narrow_cases.check_network("int8")) >= 8
+
+
+def test_a_border_and_a_constant_are_rounded_to_the_grid_that_holds_them(gpu):
+    g, grid = Drawing(), ops.Grid(9.0, -20, -128, 127, halves_away=False)
+    padded = g.add(ops.Pad(((0, 0), (1, 1), (1, 1)), 1.3), g.input("x", (5, 6, 6)))
+    g.add(ops.Quantize(grid), g.add(ops.Concat(0), padded, g.constant((3, 8, 8))))
+    with compile_graph(graph := g.leaves(), gpu, precision="int8") as runner:
+        assert_right(runner, graph)

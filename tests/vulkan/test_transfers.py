@@ -7,8 +7,10 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import pytest
 
+import netlap_engine
 from netlap_engine import ops
 from tests.engine.graphs import assert_close, compile_graph, reference_outputs, signed_inputs
 from tests.vulkan.checks import Drawing, assert_right, check
@@ -65,6 +67,14 @@ def test_a_caller_fills_and_reads_the_runners_buffers_which_outlive_it(gpu, devi
     del runner, inputs, outputs, output
     gc.collect()
     assert_close(row, 2 * given["x"][2])
+
+
+def test_an_output_whose_size_varies_is_never_stretched_over_its_buffer():
+    text = '<ir_version: 8, opset_import: ["" : 17]> net (float[3] x) => (int64[1,n] y) { y = NonZero(x) }'
+    with netlap_engine.load(onnx.parser.parse_model(text).SerializeToString()).compile() as runner:
+        runner.buffers().inputs["x"][1] = 1
+        with pytest.raises(netlap_engine.UsageError, match="'y', whose size varies"):
+            runner.run_in_place()
 
 
 def test_a_large_input_crosses_as_halves_unless_the_caller_fills_the_buffer(gpu, monkeypatch):

@@ -57,13 +57,17 @@ def _candidates(comparison: Comparison) -> Iterator[tuple[str, str, Iterable[str
     yield (
         "Over budget",
         f"No setting is shown within {' and '.join(map(str, comparison.budgets))}, so it is not ranked.",
-        (f"{_place(slot.best)}: {slot.best.breaches[0]}" for slot in slots if "over budget" in slot.remarks),
+        (
+            f"{_place(slot.best)}: {slot.best.breaches[0]}"
+            for slot in slots
+            if slot.best.ms and slot.best.breaches
+        ),
     )
     yield (
         "Imported",
-        "These times are averages that netlap did not measure or check. A zoo network whose log states no "
-        "input size or precision stands in the row of its usual size and fp32, although benchncnn uses "
-        "fp16 where it can.",
+        "netlap did not measure or check these times, most of them averages. A zoo network whose log "
+        "states no input size or precision stands in the row of its usual size and fp32, although "
+        "benchncnn uses fp16 where it can.",
         (device.name for device in devices if device.imported),
     )
     yield (

@@ -40,7 +40,16 @@ class Entry:
     result: Result
     network: Network
     device: Device
-    breaches: Sequence[str] = ()  # of budgets
+    budgets: Sequence[Budget] = ()
+
+    @cached_property
+    def breaches(self) -> list[str]:
+        return breaches(self.result, self.budgets)
+
+    @property
+    def budget_remarks(self) -> list[str]:
+        missed = (budget.metric for budget in self.budgets if budget.breach(self.result))
+        return ["over budget" if each.of_result(self.result) else f"{each.name} unknown" for each in missed]
 
     @cached_property
     def ms(self) -> float | None:
@@ -108,7 +117,7 @@ class Slot:
         error = self.best.reduced_error
         return [
             *([] if error is None else [f"error {error_figure(error)}"]),
-            *["over budget"] * bool(self.best.breaches),
+            *dict.fromkeys(self.best.budget_remarks),
             *dict.fromkeys(_REMARKS[kind] for kind in self.best.result.warning_kinds if kind in _REMARKS),
             *(f"{status} in {counted(count, 'setting')}" for status, count in Counter(failures).items()),
         ]
@@ -130,8 +139,9 @@ class Comparison:
     def __init__(
         self, results: Sequence[Result], baseline: str | None = None, budgets: Sequence[Budget] = ()
     ) -> None:
-        self.budgets, over = budgets, [breaches(result, budgets) for result in results]
-        self.entries = list(map(Entry, results, assign_networks(results), assign_devices(results), over))
+        self.budgets = budgets
+        places = zip(results, assign_networks(results), assign_devices(results), strict=True)
+        self.entries = [Entry(*place, budgets) for place in places]
         self.devices = sorted({entry.device for entry in self.entries}, key=lambda device: device.index)
         self.baseline = None if baseline is None else _find_device(self.devices, baseline)
         gathered = defaultdict(list)

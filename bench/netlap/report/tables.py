@@ -64,8 +64,8 @@ def matrix(comparison: Comparison) -> Table:
         )
     caption = f"Median milliseconds at each {comparison.noun}'s best setting; lower is better."
     caption += " A dash was not measured."
-    if any(device.imported for device in comparison.devices):
-        caption += " Imported times are averages."
+    if any(entry.ms and not entry.result.median_ms for entry in comparison.entries):
+        caption += " Imported times are averages, unless their log gives a median."
     if any(slot.best.reduced_error is not None for slot in comparison.all_slots()):
         caption += " An error is the largest difference from fp32, over the largest value."
     if comparison.budgets:

@@ -13,9 +13,9 @@ from netlap.report.plots.style import Drawing
 from netlap.report.words import factor, listed, number, shortened
 
 LATENCY_CAPTION = (
-    "Each at its best setting. The mark is the median (the average if imported), the thin line runs "
-    "from the fastest run to the slowest, and the band is a typical round's 95% interval, which needs two "
-    "rounds. A hollow mark is not ranked."
+    "Each at its best setting. The mark is the median (the average where a log gives none), the thin "
+    "line runs from the fastest run to the slowest, and the band is a typical round's 95% interval, which "
+    "needs two rounds. A hollow mark is not ranked."
 )
 COSTS_CAPTION = (
     "Each at its best setting, where recorded. Ready is loading, compiling and the first run: cold "

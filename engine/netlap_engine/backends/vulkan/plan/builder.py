@@ -23,7 +23,7 @@ from netlap_engine.backends.vulkan.plan.layout import (
 )
 from netlap_engine.errors import UnsupportedError
 from netlap_engine.rounding import ceil_div, round_up
-from netlap_engine.weights import Shape, Weight
+from netlap_engine.weights import Computed, Shape, Weight
 
 Spread = tuple[Constants, int]  # constants that share out a shader's work, and the invocations it then takes
 
@@ -60,6 +60,8 @@ class Builder:
         return View(block, shape, axis, 0, pitch, storage)
 
     def constant(self, weight: Weight, shape: Shape) -> Value:
+        if grid := self.storage.grid:
+            weight = Computed(weight.shape, ("codes", grid), lambda x: grid.steps(x) + grid.zero, weight)
         block = packing.pack_flat(weight, self.vector)
         view = View(block, (weight.size,), 0, 0, round_up(weight.size, self.vector), self.storage)
         return Value("constant", "Constant", shape, (Term(view, view.term().addresses.reshape(shape)),))

@@ -16,7 +16,7 @@ from netlap_engine.ops import Grid
 from netlap_engine.rounding import ceil_div, round_up
 from netlap_engine.weights import SLAB_ELEMENTS, Array, Quantized, Weight
 
-_LARGEST_HALF = 65504.0
+LARGEST_HALF = 65504.0
 
 
 @dataclass(frozen=True)
@@ -147,10 +147,10 @@ def _in_precision(values: Array, vector: int) -> NDArray[Any]:
         return values.astype(np.int8)
     if vector == VECTOR_BYTES // 4:
         return values
-    if max(values.max(initial=0), -values.min(initial=0)) > _LARGEST_HALF:
-        too_large = np.isfinite(values) & (np.abs(values) > _LARGEST_HALF)
+    if max(values.max(initial=0), -values.min(initial=0)) > LARGEST_HALF:
+        too_large = np.isfinite(values) & (np.abs(values) > LARGEST_HALF)
         if too_large.any():
-            message = f"some constants are beyond fp16's range, and are stored as ±{_LARGEST_HALF:.0f}"
+            message = f"some constants are beyond fp16's range, and are stored as ±{LARGEST_HALF:.0f}"
             warnings.warn(message, NetlapWarning, stacklevel=1)
-            values = np.where(too_large, np.sign(values) * _LARGEST_HALF, values)
+            values = np.where(too_large, np.sign(values) * LARGEST_HALF, values)
     return values.astype(np.float16)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from netlap_engine import ops
 from netlap_engine.backends.vulkan.plan.layout import FLOATS, HALVES, Storage
+from netlap_engine.backends.vulkan.plan.packing import LARGEST_HALF
 from netlap_engine.graph import Graph, Node, Op, unused_name
 from netlap_engine.passes.attention import Attention
 from netlap_engine.passes.linear_attention import LinearAttention
@@ -158,7 +159,10 @@ def _tames(node: Node, nodes: Mapping[str, Node]) -> bool:
         return any(_is_reciprocal(nodes[name], nodes) for name in node.inputs if name in nodes)
     if node.op == ops.Binary("div"):
         return not _is_reciprocal(node, nodes)
-    return isinstance(node.op, ops.Activation) and node.op.kind in ("log", "sigmoid", "tanh", "clip")
+    match node.op:
+        case ops.Activation("clip", low, high):
+            return max(abs(low), abs(high)) <= LARGEST_HALF
+    return isinstance(node.op, ops.Activation) and node.op.kind in ("log", "sigmoid", "tanh")
 
 
 def _is_reciprocal(node: Node, nodes: Mapping[str, Node]) -> bool:
