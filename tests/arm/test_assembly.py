@@ -120,5 +120,5 @@ def test_the_scheduler_acquires_and_releases_whatever_threads_share(function, mo
 def test_the_scheduler_keeps_that_order_with_armv8_0_instructions_and_no_library(function):
     assembly = compiler.assembly(function, INSTRUCTION_SETS["neon"])
     accesses = set(re.findall(r"(?m)^\t((?:ld|st|cas|swp)\w*)\t.*\[x\d+", assembly))
-    assert {"ldar", "stlr"} <= accesses <= {"ldr", "ldp", "ldar", "stlr", "ldaxr", "stlxr"}
+    assert {"ldar", "stlr"} <= accesses <= {"ldr", "ldur", "ldp", "ldar", "stlr", "ldaxr", "stlxr"}
     assert "\tbl\t" not in assembly

@@ -3,6 +3,7 @@
 import functools
 import re
 from importlib import metadata
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -50,6 +51,7 @@ def assembly(monkeypatch, tmp_path):
     (tmp_path / "net.cfg").write_text(POINTWISE)
     monkeypatch.delenv("NETLAP_ISA", raising=False)
     monkeypatch.setattr(isa, "supported", lambda: [isa.INSTRUCTION_SETS[n] for n in ("neon-v8.2", "neon")])
+    monkeypatch.setattr(program, "Pool", mock.Mock())
     monkeypatch.setattr(compiler.Library, "__init__", stop)
     return assembly
 

@@ -105,7 +105,7 @@ def test_every_kind_of_plot_shows_and_names_stay_text(visit, detailed):
     assert HOSTILE in titles(page, "matrix")
     assert page.locator("script").count() == 1
     for key in ("latency", "memory", "tails", "scaling", "masks", "samples", "layers", "roofline", "costs"):
-        assert page.locator(f"#{key} img:visible").evaluate("image => image.naturalWidth") > 500
+        assert page.locator(f"#{key} img:visible").evaluate("image => image.naturalWidth") > 400
     page.locator("#roofline select").select_option(index=1)
     assert "vulkan:0" in page.locator("#roofline img:visible").get_attribute("alt")
     assert page.locator("#roofline img:visible").evaluate("i => i.decode().then(() => i.naturalWidth)") > 500

@@ -96,7 +96,7 @@ def made_small(words, gpu):
     if command == "run" and "--resume" not in arguments:
         arguments += ["tiny.cfg"] * (not arguments)
         arguments += ["--rounds", "3" if "--rounds" in arguments else "1", "--warmup", "0"]
-        arguments += ["--loops", "2"] * ("--seconds" not in arguments)
+        arguments += ["--loops", "2"] * ("--seconds" not in arguments and "--budget" not in arguments)
     if command == "ab":
         arguments += ["--dry-run"]
     if command == "profile":
