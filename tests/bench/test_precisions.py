@@ -89,9 +89,10 @@ def test_benchdarknet_verify_and_profile_take_a_quantised_file_as_it_is(desk, qu
 
 
 @pytest.mark.slow
-def test_int8_on_vulkan_is_an_unsupported_cell(desk, gpu):
-    (row,) = measure(desk, desk.model(), "netlap", device=gpu, precision="int8")
-    assert (row.status, "no int8" in row.message) == ("unsupported", True)
+def test_on_vulkan_int8_is_held_to_the_int8_reference_and_bf16_is_unsupported(desk, gpu):
+    int8, bf16 = measure(desk, desk.model(), "netlap", device=gpu, precision="int8,bf16")
+    assert_right([int8])
+    assert (int8.judge, bf16.status) == ("int8 reference", "unsupported")
 
 
 @pytest.mark.filterwarnings("ignore::netlap_engine.NetlapWarning")

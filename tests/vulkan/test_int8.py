@@ -32,8 +32,8 @@ def number(limits, family, seed):
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("family", narrow_cases.FAMILIES)
 def test_products_are_exact_and_requantised_as_by_the_reference(limits, family, seed):
-    kernel = narrow_cases.check_integer_sums(family, number(limits, family, seed))[1]
-    assert ("int8-dot" in kernel) == (limits != "board" and family != "depthwise")
+    kernels = narrow_cases.check_integer_sums(family, number(limits, family, seed))
+    assert ("int8-dot" in " ".join(kernels)) == (limits != "board" and family != "depthwise")
     narrow_cases.check_requantisation(family, number(limits, family, seed))
 
 
