@@ -21,7 +21,7 @@ from netlap_engine.formats.tflite import operators as tflite_operators  # noqa: 
 from netlap_engine.formats.tflite.registry import OPERATORS as TFLITE_OPERATORS
 from netlap_engine.graph import Op
 from netlap_engine.ops.activation import FUNCTIONS
-from netlap_engine.ops.detection import Detection
+from netlap_engine.ops.keep import Keep
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/operators.md"
 # tests/onnx_files/test_node_cases.py holds this to the truth.
@@ -144,8 +144,8 @@ def back_ends() -> list[str]:
         kind.__name__: support(
             [kind in registry.LOWERINGS, kind in planner.LOWERINGS or kind is ops.YoloHead]
         )
-        for kind in [*kinds, Detection]
-    }
+        for kind in kinds
+    } | {"Detection": support([Keep in registry.LOWERINGS, Keep in planner.LOWERINGS])}
     functions = {
         kind: support([kind in cpu_functions.ACTIVATIONS, kind in vulkan_constants.ACTIVATIONS])
         for kind in FUNCTIONS
@@ -154,7 +154,7 @@ def back_ends() -> list[str]:
         "## Back ends",
         paragraph(
             "Every layer above becomes one or more of these operators, which `netlap profile` shows as a "
-            "step's type. The NumPy reference runs them all. Box decoding (`Detection`) and custom operators "
+            "step's type. The NumPy reference runs them all. Custom operators "
             "run in Python on every device, and are listed as fallbacks. `Quantize` occurs only in int8. "
             "Vulkan has no arithmetic on integers."
         ),

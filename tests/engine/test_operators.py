@@ -12,6 +12,8 @@ import pytest
 from netlap_engine import ops
 from netlap_engine.backends.cpu.lowering import obstacle
 from netlap_engine.graph import Op
+from netlap_engine.ops.detection import Detection
+from netlap_engine.ops.keep import Keep
 from tests.engine.cpu.guarded import check_on_cpu
 from tests.engine.examples import EXAMPLES, each_example, graph_and_inputs
 from tests.engine.graphs import Sketch, assert_close, compile_graph, reference_outputs, signed_inputs
@@ -38,9 +40,11 @@ def rounded(values):
 
 
 def test_every_operator_has_examples():
-    """Those that only Python computes are checked against the programs that define them."""
+    """Those that only Python computes, and detection layers, are held to the programs that define them."""
     wanted = {
-        kind for kind in operator_classes() if not issubclass(kind, ops.HostOp) and not isabstract(kind)
+        kind
+        for kind in operator_classes()
+        if not issubclass(kind, ops.HostOp | Detection | Keep) and not isabstract(kind)
     }
     assert wanted - {type(op) for op, _, _ in EXAMPLES} == set()
 

@@ -9,6 +9,7 @@ import warnings
 
 from netlap_engine import NetlapError
 from netlap_engine.ops import HostOp
+from netlap_engine.ops.detection import Detection
 from tests.engine.graphs import reference_outputs, signed_inputs
 
 ODD_NUMBERS = [
@@ -93,7 +94,9 @@ def is_small(graph):
 def run_on_the_reference(graph):
     """A damaged model's values mean nothing, but its outputs must have their shapes."""
     if is_small(graph):
-        boxes = {node.name for node in graph.nodes if isinstance(node.op, HostOp)}  # whose rows vary
+        boxes = {
+            node.name for node in graph.nodes if isinstance(node.op, HostOp | Detection)
+        }  # whose rows vary
         for name, values in reference_outputs(graph, signed_inputs(graph)).items():
             first = int(name in boxes)
             assert values.shape[first:] == graph.shape(name)[first:]

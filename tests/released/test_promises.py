@@ -89,12 +89,15 @@ def test_a_released_sweep_is_compared_with_a_new_one_and_resumed(tmp_path, capsy
     old, new, verdict = HERE / "sweep.jsonl", tmp_path / "new.jsonl", tmp_path / "verdict.json"
     netlap.run_sweep(["cifar"], out=new, threads=1, rounds=3, loops=3, warmup=0, host="released")
     opening, *records = map(json.loads, old.read_text().splitlines())
-    here, first = map(json.loads, new.read_text().splitlines()[:2])
+    here, *_, last = map(json.loads, new.read_text().splitlines())
 
     # As if it had run on this machine, which a resume insists on.
     opening["machine"] = here["machine"]
     for record in records:
-        record["cell"]["cpus"] = first["cell"]["cpus"]
+        record["cell"]["cpus"] = last["cell"]["cpus"]
+        if record["type"] == "round":
+            record["effective"]["description"] = last["effective"]["description"]
+            record["effective"]["details"]["isa"] = last["effective"]["details"]["isa"]
     cut = tmp_path / "cut.jsonl"
     written = "".join(json.dumps(each) + "\n" for each in [opening, *records] if each.get("round") != 3)
     cut.write_text(written)

@@ -21,6 +21,8 @@ from tests.engine.cpu import guarded, narrow_cases
 from tests.engine.graphs import Sketch, assert_close, reference_outputs
 from tests.standalone.cores import CORES
 from tests.tflite_files.cases import EXACT
+from tests.tflite_files.models import Model, op, x
+from tests.tflite_files.test_custom import ssd
 
 pytestmark = pytest.mark.arm
 
@@ -131,11 +133,19 @@ def test_every_int8_family(name, tmp_path):
 def test_operators_on_integers_indices_and_sequences(name, tmp_path):
     """Each core takes a share of the TFLite reader's cases."""
     models = EXACT[["cortex-a9", "rvv-128", "rv64gc"].index(name) :: 5]
-    graphs = [(netlap_engine.load(bytes(model)).graph_in("fp32", None), model.inputs) for model in models]
-    graphs = [
-        (graph, inputs) for graph, inputs in graphs if not any(obstacle(graph, node) for node in graph.nodes)
-    ]
-    batch = Batch(CORES[name], tmp_path)
+    check_models([each for each in models if has_kernels(graph_of(each))], CORES[name], tmp_path)
+
+
+def graph_of(model):
+    return netlap_engine.load(bytes(model)).graph_in("fp32", None)
+
+
+def has_kernels(graph):
+    return not any(obstacle(graph, node) for node in graph.nodes)
+
+
+def check_models(models, core, folder):
+    graphs, batch = [(graph_of(model), model.inputs) for model in models], Batch(core, folder)
     for graph, _ in graphs:
         batch.add(graph)
     batch.link()
@@ -143,6 +153,13 @@ def test_operators_on_integers_indices_and_sequences(name, tmp_path):
         outputs, kernels = batch.run(index, inputs)
         for output, expected in reference_outputs(graph, inputs).items():
             assert_close(outputs[output], expected, 1e-4, kernels)
+
+
+@pytest.mark.parametrize("name", ["cortex-a9", "cortex-a53", "rv64gc"])
+def test_a_tflite_detector_runs_whole_and_negative_values_are_ranked(name, tmp_path):
+    models = [ssd(90, max_classes_per_detection=2), ssd(90, use_regular_nms=True, detections_per_class=2)]
+    models.append(Model(op("TOPK_V2", x(20, within=(-2, -1)), 3, to=["float32", "int32"])))
+    check_models(models, CORES[name], tmp_path)
 
 
 def test_an_index_beyond_32_bits_is_still_out_of_range(tmp_path):

@@ -5,8 +5,7 @@ import pytest
 
 import netlap_engine
 from netlap import zoo
-from netlap_engine import ops
-from netlap_engine.ops.detection import YoloDetection
+from netlap_engine.ops.detection import Detection, YoloDetection
 from tests import vulkan_tools
 from tests.engine import darknet_oracle as oracle
 from tests.engine.graphs import Sketch, assert_close, compile_graph, reference_outputs
@@ -67,7 +66,7 @@ def test_darknets_layer_rules_under_a_boards_limits(gpu, monkeypatch, shared, tm
 def test_the_ncnn_group_matches_the_reference(gpu, name):
     net = netlap_engine.load(zoo.path(name))
     graph = net.graph()
-    hosted = [node for node in graph.nodes if isinstance(node.op, ops.HostOp)]
+    hosted = [node for node in graph.nodes if isinstance(node.op, Detection)]
     outputs = [name for node in hosted for name in node.inputs] or before_softmax(graph)
     with net.compile("reference", outputs=outputs) as runner:
         inputs = runner.synthetic_inputs()

@@ -23,7 +23,7 @@ _SOURCES = Path(__file__).parent / "c"
 
 
 def without_detection(planned: Planned) -> Planned:
-    """Detection layers run in NumPy."""
+    """A bundle's outputs have fixed sizes, and the rows of ncnn's detection layers vary."""
     workload = replace(planned.subject.workload, outputs=planned.subject.before_detection)
     return replace(planned, subject=replace(planned.subject, workload=workload))
 

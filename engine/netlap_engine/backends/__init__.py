@@ -13,6 +13,7 @@ from netlap_engine.errors import NetlapWarning, UnsupportedError, UsageError, ne
 from netlap_engine.graph import Graph
 from netlap_engine.ops.detection import Detection
 from netlap_engine.passes.boxes import decode_in_kernels
+from netlap_engine.passes.suppression import keep_in_kernels
 
 DEVICES = ("cpu", "reference", "vulkan")
 PRECISIONS = ("fp32", "fp16", "bf16", "int8")
@@ -80,7 +81,7 @@ def _build_for_cpu(graph: Graph, options: BuildOptions) -> Program:
     from netlap_engine.backends.cpu.lowering import obstacle
     from netlap_engine.backends.cpu.program import CpuProgram
 
-    graph = _with_fast_boxes(graph)
+    graph = keep_in_kernels(decode_in_kernels(graph), rows_may_vary=True)
     return build_split(
         graph,
         lambda node: obstacle(graph, node),
@@ -95,11 +96,15 @@ def _build_for_vulkan(graph: Graph, options: BuildOptions) -> Program:
     on_cpu = replace(options, device="cpu", precision="fp32", tune=None)
 
     def host(part: Graph) -> Program:
-        if all(isinstance(node.op, ops.HostOp | ops.Constant) for node in part.nodes):
+        work = [node.op for node in part.nodes if not isinstance(node.op, ops.HostOp | ops.Constant)]
+        only_boxes = all(isinstance(op, Detection) for op in work)
+        if not work or (only_boxes and why_no_cpu_kernels()):
             return ReferenceProgram(part, on_cpu)
-        return _build_for_cpu(part, on_cpu)
+        return _build_for_cpu(
+            part, replace(on_cpu, threads=1, cpus=None, common={}) if only_boxes else on_cpu
+        )
 
-    return build_for_gpu(_with_fast_boxes(graph), options, host, _halving)
+    return build_for_gpu(decode_in_kernels(graph), options, host, _halving)
 
 
 def _halving() -> Halving | None:
@@ -108,14 +113,3 @@ def _halving() -> Halving | None:
     from netlap_engine.backends.cpu import halving
 
     return halving.halving_into if halving.can_halve() else None
-
-
-def _with_fast_boxes(graph: Graph) -> Graph:
-    if not any(isinstance(node.op, Detection) for node in graph.nodes):
-        return graph
-    graph = decode_in_kernels(graph)
-    if why_no_cpu_kernels():
-        return graph
-    from netlap_engine.backends.cpu.suppression import with_compiled_suppression
-
-    return with_compiled_suppression(graph)

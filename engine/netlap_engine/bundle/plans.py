@@ -12,7 +12,9 @@ from netlap_engine.backends.cpu.program import precision_to_serve
 from netlap_engine.bundle.targets import Target
 from netlap_engine.errors import UnsupportedError, UsageError, nearest
 from netlap_engine.graph import Graph
+from netlap_engine.ops.detection import Detection
 from netlap_engine.passes.prune import remove_dead
+from netlap_engine.passes.suppression import keep_in_kernels
 from netlap_engine.topology.core_types import ARMV8_0_CORES, IN_ORDER_CORES
 
 
@@ -24,11 +26,16 @@ def all_of(target: Target) -> list[InstructionSet]:
 def images_for(graph: Graph, precision: str, target: Target) -> list[ProgramImage]:
     if precision not in target.precisions:
         raise UnsupportedError(f"{target.name} has {' and '.join(target.precisions)}, not {precision}")
-    graph = remove_dead(graph)
+    graph = keep_in_kernels(remove_dead(graph), rows_may_vary=False)
     for node in graph.nodes:
         if obstacle(graph, node):
             layer = ", ".join(node.sources) or node.name
-            raise UnsupportedError(f"{layer} ({node.op.type}) has no kernel, and a bundle has no Python")
+            reason = (
+                "gives a varying number of rows, and a bundle's outputs have fixed sizes"
+                if isinstance(node.op, Detection)
+                else "has no kernel, and a bundle has no Python"
+            )
+            raise UnsupportedError(f"{layer} ({node.op.type}) {reason}")
     room = min(target.memory, target.address_space)
     return [
         image_within(graph, Machine(arithmetic_for(isa, precision), target.caches, threads), lambda _: room)

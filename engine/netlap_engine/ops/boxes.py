@@ -3,15 +3,11 @@
 Corners are fractions of the network's input.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from netlap_engine.ops.suppression import Flags, survivors
+from netlap_engine.ops.suppression import survivors
 from netlap_engine.weights import Array
-
-Survivors = Callable[[Array, Array, float, float | None], Flags]  # as `survivors`
 
 
 def from_centres(classes: ArrayLike, scores: ArrayLike, centres: ArrayLike, sizes: ArrayLike) -> Array:
@@ -45,31 +41,30 @@ def best_first(rows: Array) -> Array:
     return rows.take(np.argsort(-rows[:, 1], kind="stable"), 0)
 
 
-def suppress(
-    rows: Array, overlap: float, distance_power: float | None = None, find: Survivors = survivors
-) -> Array:
+def best_in_classes(rows: Array, most: int | None) -> Array:
+    """Of rows that come best first, the `most` best of each class, in the same order."""
+    if most is None:
+        return rows
+    by_class = np.argsort(rows[:, 0], kind="stable")
+    rank = np.arange(len(rows)) - np.searchsorted(rows[by_class, 0], rows[by_class, 0])
+    return rows.take(np.sort(by_class[rank < most]), 0)
+
+
+def suppress(rows: Array, overlap: float, distance_power: float | None = None) -> Array:
     """Best first, without each box whose intersection over union with a better, kept one exceeds `overlap`.
 
     With `distance_power`, that power of (centres' distance / enclosing diagonal)^2 is subtracted first.
     """
-    return _surviving(best_first(rows), np.zeros(len(rows), np.float32), overlap, distance_power, find)
+    return _surviving(best_first(rows), np.zeros(len(rows), np.float32), overlap, distance_power)
 
 
 def suppress_in_classes(
-    rows: Array,
-    overlap: float,
-    distance_power: float | None = None,
-    most: int | None = None,
-    find: Survivors = survivors,
+    rows: Array, overlap: float, distance_power: float | None = None, most: int | None = None
 ) -> Array:
     """The same, where a box hides only those of its class, and only the `most` best of a class take part."""
-    rows = rows.take(np.lexsort((-rows[:, 1], rows[:, 0])), 0)
-    if most is not None:
-        rows = rows.compress(np.arange(len(rows)) - np.searchsorted(rows[:, 0], rows[:, 0]) < most, 0)
-    return best_first(_surviving(rows, rows[:, 0], overlap, distance_power, find))
+    rows = best_in_classes(rows.take(np.lexsort((-rows[:, 1], rows[:, 0])), 0), most)
+    return best_first(_surviving(rows, rows[:, 0], overlap, distance_power))
 
 
-def _surviving(
-    rows: Array, groups: Array, overlap: float, distance_power: float | None, find: Survivors
-) -> Array:
-    return rows.compress(find(np.ascontiguousarray(rows[:, 2:].T), groups, overlap, distance_power), 0)
+def _surviving(rows: Array, groups: Array, overlap: float, distance_power: float | None) -> Array:
+    return rows.compress(survivors(np.ascontiguousarray(rows[:, 2:].T), groups, overlap, distance_power), 0)

@@ -1,32 +1,33 @@
-"""ncnn's and darknet2ncnn's detection layers, which decode and suppress boxes on the host."""
+"""ncnn's and darknet2ncnn's detection layers, which decode and suppress boxes."""
 
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
+from netlap_engine.graph import Op
 from netlap_engine.ops import boxes
 from netlap_engine.ops.activation import Activation
 from netlap_engine.ops.checks import image, require
 from netlap_engine.ops.heads import YoloV1Head
-from netlap_engine.ops.host import HostOp
 from netlap_engine.ops.reduction import Softmax
-from netlap_engine.ops.suppression import survivors
 from netlap_engine.weights import Array, Shape, Weight
 
 Anchors = tuple[tuple[float, float], ...]  # width and height
 
 
 @dataclass(frozen=True)
-class Detection(HostOp):
-    """Gives a row for each box, best first: label, score, left, top, right, bottom. Label 0 is background."""
+class Detection(Op):
+    """Gives a row for each box, best first: label, score, left, top, right, bottom. Label 0 is background.
+
+    `infer` gives the most rows that there can be.
+    """
 
     classes: int
     threshold: float
     overlap: float
-    find_survivors: boxes.Survivors = field(default=survivors, kw_only=True, compare=False, repr=False)
 
     def reference(self, inputs: Sequence[Array], weights: Mapping[str, Weight]) -> Array:
         with np.errstate(all="ignore"):  # large logits overflow, to the right limits
@@ -63,9 +64,7 @@ class SsdDetection(Detection):
         offsets, sizes = inputs[0].reshape(-1, 4).take(box, 0) * variances, priors[:, 2:] - priors[:, :2]
         centres = (priors[:, :2] + priors[:, 2:]) / 2 + offsets[:, :2] * sizes
         rows = boxes.from_centres(label - 1, scores[box, label], centres, np.exp(offsets[:, 2:]) * sizes)
-        return boxes.suppress_in_classes(
-            rows, self.overlap, most=self.most_in_class, find=self.find_survivors
-        )[: self.most]
+        return boxes.suppress_in_classes(rows, self.overlap, most=self.most_in_class)[: self.most]
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,7 @@ class GridDetection(Detection):
         """The best class's, from logits of shapes (anchor, H, W) and (anchor, class, H, W)."""
 
     def suppress(self, rows: Array) -> Array:
-        return boxes.suppress(rows, self.overlap, find=self.find_survivors)
+        return boxes.suppress(rows, self.overlap)
 
     def infer(self, inputs: Sequence[Shape], weights: Mapping[str, Shape]) -> Shape:
         for head, shape in enumerate(inputs):
@@ -158,7 +157,7 @@ class DarknetYoloDetection(GridDetection):
         return _sigmoid(objectness) * best
 
     def suppress(self, rows: Array) -> Array:
-        return boxes.suppress_in_classes(rows, self.overlap, find=self.find_survivors)
+        return boxes.suppress_in_classes(rows, self.overlap)
 
 
 @dataclass(frozen=True)
@@ -180,7 +179,7 @@ class DarknetV1Detection(Detection):
             shares = values[: self.side**2 * self.classes].reshape(-1, self.classes)
             shares[...] = Softmax(1).reference([shares], {})
         rows = boxes.from_yolo_v1(values, self.classes, self.side, self.squared_sizes, self.threshold)
-        return boxes.suppress_in_classes(rows, self.overlap, find=self.find_survivors)
+        return boxes.suppress_in_classes(rows, self.overlap)
 
 
 def _sigmoid(x: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Operators that only Python computes: box decoding, and those that users register."""
+"""Operators that only Python computes: those that users register, and the tails of some models."""
 
 from netlap_engine.graph import Op
 

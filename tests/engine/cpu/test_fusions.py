@@ -62,6 +62,23 @@ def test_a_gate_is_applied_by_the_projection(depth, side, filters, before, fused
     kernels = check(fusions.squeeze_and_excite(depth, side, filters, before), precision, target, fused)
     (gated,) = (kernel for kernel in kernels if kernel.startswith("mul"))
     assert ("_gemm" if fused else ", gemm") in gated
+    assert depth == 1 or any(kernel.endswith("+sum") for kernel in kernels)
+
+
+@fewer_examples
+@given(st.data(), channels, st.integers(2, 40), st.booleans(), precisions, targets)
+def test_a_convolution_sums_for_a_mean_as_it_stores(data, depth, side, depthwise, precision, target):
+    """It may end a chain of rows, but not be inside one."""
+    graph, depth = Sketch(), depth + 4
+    x = graph.conv(graph.input("x", (5, side, 17)), depth)
+    x = with_epilogue(
+        data.draw, graph, graph.conv(x, depth, *[3] * depthwise, groups=depth if depthwise else 1)
+    )
+    mean = graph.add(ops.Reduce("mean", (1, 2)), x)
+    largest = graph.add(ops.Reduce("max", (1, 2)), graph.conv(x, 7))
+    with joined_wherever_possible():
+        kernels = check(graph.done(graph.add(ops.Concat(0), mean, largest)), precision, target)
+    assert "+sum" in " ".join(kernels)
 
 
 @fewer_examples

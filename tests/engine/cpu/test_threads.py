@@ -26,6 +26,13 @@ def graph():
     return graph.done(x)
 
 
+@pytest.fixture(autouse=True)
+def others_workers_renamed():
+    """The traceback of an earlier test may keep its runner alive."""
+    for thread in workers():
+        thread.name = f"earlier-{thread.name}"
+
+
 def workers():
     return [thread for thread in threading.enumerate() if thread.name.startswith("netlap-cpu-")]
 

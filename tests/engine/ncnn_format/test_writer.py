@@ -12,6 +12,7 @@ from netlap_engine.formats import lowering, save_model
 from netlap_engine.formats.ncnn.param import parse
 from netlap_engine.formats.ncnn.type_indices import BUILT_IN
 from netlap_engine.ops.activation import FUNCTIONS
+from netlap_engine.ops.detection import Detection
 from netlap_engine.weights import Stored, Unset
 from tests.engine.graphs import Sketch, assert_close, reference_outputs, signed_inputs
 from tests.engine.ncnn_format.oracle import assert_same_boxes, load_quietly, run_stock, slow_unless
@@ -31,7 +32,7 @@ def check(graph, folder, inputs=None, precision="fp32", tolerance=1e-4):
     got = run_stock(param, weights, {name: x[0] if batched else x for name, x in inputs.items()})
     assert got.keys() == set(graph.outputs)
     for name, expected in reference_outputs(graph, inputs).items():
-        if any(node.name == name and isinstance(node.op, ops.HostOp) for node in graph.nodes):
+        if any(node.name == name and isinstance(node.op, Detection) for node in graph.nodes):
             assert_same_boxes(expected, got[name], share=0.98)
         else:
             assert_close(got[name].squeeze(), expected.squeeze(), tolerance, name)

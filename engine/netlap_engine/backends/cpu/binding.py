@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netlap_engine.backends.cpu.memory import Memory
-from netlap_engine.backends.cpu.views import External, Faults, View
+from netlap_engine.backends.cpu.views import External, Faults, RowCount, View
 from netlap_engine.graph import Graph, Tensor
 from netlap_engine.weights import Array
 
 
 class Binding:
-    """Looks after those of the kernels' `pointers` whose views are External or Faults.
+    """Looks after those of the kernels' `pointers` whose views are External, Faults or a RowCount.
 
     A small input or output is copied through an array that stays in place. For a large one, they move.
     """
@@ -38,6 +38,7 @@ class Binding:
         self._order = graph.outputs
         self._moving: dict[tuple[str, bool], list[tuple[int, int]]] = {}  # (slot, bytes into the array)
         self._errors: list[Callable[[int], Exception]] = []
+        self._row_counts: dict[str, NDArray[np.int32]] = {}
         fault_slots = {}
         for slot, view in enumerate(views):
             if view and isinstance(view.buffer, External):
@@ -45,6 +46,9 @@ class Binding:
             elif view and isinstance(view.buffer, Faults):
                 fault_slots[slot] = 8 * len(self._errors)
                 self._errors += view.buffer.errors
+            elif view and isinstance(view.buffer, RowCount):
+                count = self._row_counts[view.buffer.output] = np.zeros(1, np.int32)
+                pointers[slot] = count.ctypes.data
         self._faults, self._no_faults = bytearray(8 * len(self._errors)), bytes(8 * len(self._errors))
         for slot, offset in fault_slots.items():
             pointers[slot] = np.frombuffer(self._faults, np.int64).ctypes.data + offset
@@ -67,7 +71,10 @@ class Binding:
             values = np.frombuffer(self._faults, np.int64).tolist()
             self._faults[:] = self._no_faults
             raise next(error(value) for error, value in zip(self._errors, values, strict=True) if value)
-        return {name: large[name] if name in large else self._outputs[name].copy() for name in self._order}
+        outputs = {name: large[name] if name in large else self._outputs[name].copy() for name in self._order}
+        for name, count in self._row_counts.items():
+            outputs[name] = outputs[name][: count[0]].copy()
+        return outputs
 
     def _bind(self, slot: int, buffer: External, offset: int) -> None:
         kept = (self._outputs if buffer.is_output else self._inputs).get(buffer.name)

@@ -4,7 +4,7 @@ from netlap_engine.backends.cpu.kernels.base import LINE
 from netlap_engine.backends.cpu.lowering import Lowered
 from netlap_engine.backends.cpu.machine import Machine
 from netlap_engine.backends.cpu.threads.scheduler import MAX_LAUNCHES, MAX_TASKS
-from netlap_engine.backends.cpu.views import Buffer, External, Faults, Packed
+from netlap_engine.backends.cpu.views import Buffer, External, Faults, Packed, RowCount
 from netlap_engine.errors import UnsupportedError
 from netlap_engine.passes.memory import Lifetime, plan_arena
 from netlap_engine.rounding import round_up
@@ -31,7 +31,7 @@ class ProgramImage:
             for buffer in (view.buffer for view in launch.arguments if view is not None):
                 if isinstance(buffer, Packed):
                     self.constants.append(buffer)
-                elif not isinstance(buffer, External | Faults):
+                elif not isinstance(buffer, External | Faults | RowCount):
                     first = self.lifetimes[buffer].first if buffer in self.lifetimes else index
                     self.lifetimes[buffer] = Lifetime(4 * buffer.size, first, index)
         self.scratch = round_up(max(launch.kernel.scratch for launch in launches), 2 * LINE)

@@ -45,6 +45,13 @@ class Faults(Buffer):
     errors: Sequence[Callable[[int], Exception]]
 
 
+@dataclass(eq=False)
+class RowCount(Buffer):
+    """A 32-bit word in which a kernel says how many rows of an output it has filled."""
+
+    output: str
+
+
 @dataclass(frozen=True)
 class View:
     buffer: Buffer

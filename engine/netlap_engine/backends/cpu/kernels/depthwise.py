@@ -66,6 +66,8 @@ class Depthwise(Kernel):
         band, part = task.digits(self._grid)
         top, block, channels = band * self.band, part * self.channels, self.output.channels
         with code.loop(top, (top + self.band).at_most(self.output.height)) as y:
+            if sums := self.finish.sums:
+                at = sums.begin(at, y, channels, block, self.channels)
             for first, stop, pixels, reach in self._runs():
                 with code.loop(first, stop, pixels) as x:
                     for channel, width in code.chunks(

@@ -1,7 +1,8 @@
 """The end of every product kernel: what happens to a tile of results on its way to memory."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from netlap_engine.backends.cpu.emit.functions import activate
 from netlap_engine.backends.cpu.emit.pointers import Pointer
@@ -53,6 +54,34 @@ class Ending:
 
 
 @dataclass(frozen=True)
+class Sums:
+    """Each result, times `share`, is added to its channel in a row of "sums" that only its task uses."""
+
+    pitch: int
+    share: float
+
+    def begin(
+        self, at: dict[str, Pointer], row: Index, channels: int, first: Index, count: int
+    ) -> dict[str, Pointer]:
+        """Clears the task's `count` channels from `first`, and returns the pointers for this row."""
+        sums = at["sums"] + row * self.pitch
+        for channel, width in sums.code.chunks(channels, count, first, first + count):
+            (sums + channel).copy_from(None, width)
+        return {**at, "sums": sums}
+
+    def adding(self, sums: Pointer, results: Iterable[Vec], rows: int, width: int) -> Iterator[Vec]:
+        """Passes a tile's results on, one by one."""
+        totals: dict[int, Vec] = {}
+        for (row, (offset, used)), value in zip(
+            product(range(rows), sums.code.vectors(width)), results, strict=True
+        ):
+            totals[offset] = totals[offset] + value if row else value
+            if row == rows - 1:
+                (sums + offset).store(totals[offset].fma(self.share, (sums + offset).load(used)), used)
+            yield value
+
+
+@dataclass(frozen=True)
 class Finish:
     """output = final(activation(x) + residual). Pitches are between pixels, and None for what is absent.
 
@@ -64,10 +93,12 @@ class Finish:
     residual_pitch: int | None = None
     final: Activation | Ending | None = None
     twin_pitch: int | None = None
+    sums: Sums | None = None
 
     @property
     def arguments(self) -> tuple[str, ...]:
-        return (*(self.final.arguments if isinstance(self.final, Ending) else ()), *ENDS)
+        operands = self.final.arguments if isinstance(self.final, Ending) else ()
+        return (*operands, *(["sums"] if self.sums else []), *ENDS)
 
     @property
     def suffix(self) -> str:
@@ -76,7 +107,8 @@ class Finish:
         )
         residual = None if self.residual_pitch is None else "add"
         twin = None if self.twin_pitch is None else "quantize"
-        return "".join(f"+{part}" for part in (first, residual, self.final and self.final.kind, twin) if part)
+        parts = first, residual, self.final and self.final.kind, twin, self.sums and "sum"
+        return "".join(f"+{part}" for part in parts if part)
 
     def output_at(self, at: dict[str, Pointer], pixel: Index, channel: Index) -> Pointer:
         return at["output"] + (pixel * self.pitch + channel)
@@ -131,6 +163,8 @@ class Finish:
         code = values[0].code
         rows = len(values) // len(code.vectors(width))
         results = self.results(at, values, pixel, channel, width, step)
+        if self.sums:
+            results = self.sums.adding(at["sums"] + channel, results, rows, width)
         if self.twin_pitch is not None:
             results = list(results)
             twin = at["twin"] + (pixel * self.twin_pitch + channel)

@@ -128,6 +128,8 @@ class Gemm(Kernel):
         at = self._of_batch(at, batch)
         top, left = row_block * blocking.rows, column_block * blocking.columns
         bottom, right = (top + blocking.rows).at_most(self.rows), left + blocking.columns
+        if sums := self.finish.sums:
+            at = sums.begin(at, row_block, self.columns, left, blocking.columns)
         if not isinstance(self.a, int):
             a = (at["scratch"] + self._waiting_words).to(self.arithmetic.operand(at["a"].element))
             with code.loop(top, bottom + self._rows_below) as pixel:

@@ -12,7 +12,7 @@ from netlap_engine.backends.cpu.layout import Layout, external
 from netlap_engine.backends.cpu.lowering import elementwise
 from netlap_engine.backends.cpu.lowering.plan import CpuPlan, Launch
 from netlap_engine.backends.cpu.lowering.registry import LOWERINGS, Lowering
-from netlap_engine.backends.cpu.lowering.rows import join_rows
+from netlap_engine.backends.cpu.lowering.rows import Work, join_rows
 from netlap_engine.backends.cpu.machine import Machine
 from netlap_engine.backends.cpu.rescaled import fuse_rescaling
 from netlap_engine.backends.cpu.views import External, View
@@ -52,17 +52,16 @@ def lower(graph: Graph, machine: Machine) -> Lowered:
     steps: list[Step] = []
     ends = [0]
 
-    def new_kernels() -> str:
-        names = dict.fromkeys(launch.kernel.name for launch in plan.launches[ends[-1] :])
+    def close(step: Step) -> None:
+        steps.append(step)
         ends.append(len(plan.launches))
-        return ", ".join(names)
 
     for node in graph.nodes:
         plan.guards = guards.get(node.name, ())
         if node.name in layout.computed:
             lowerings[node.name].launch(plan, node, node.op, layout.views[node.name])
         if len(plan.launches) > ends[-1]:
-            steps.append(replace(Step.of(graph, node, new_kernels()), bytes=_bytes_moved(plan, node)))
+            close(replace(Step.of(graph, node, ""), bytes=_bytes_moved(plan, node)))
 
     plan.guards = ()
     sources = {node.name: node.sources[-1:] for node in graph.nodes}
@@ -71,12 +70,17 @@ def lower(graph: Graph, machine: Machine) -> Lowered:
         if not (isinstance(view.buffer, External) and view.buffer.is_output):
             elementwise.apply(plan, external(graph, name, is_output=True), [view])
             moved = 2 * graph.tensors[name].nbytes
-            steps.append(
-                Step(f"{name} (out)", "Output", sources.get(name, ()), new_kernels(), view.shape, 0, moved)
-            )
-    work = join_rows([(step, plan.launches[ends[i] : ends[i + 1]]) for i, step in enumerate(steps)], machine)
+            close(Step(f"{name} (out)", "Output", sources.get(name, ()), "", view.shape, 0, moved))
+    work = join_rows(
+        [_named(step, plan.launches[ends[i] : ends[i + 1]]) for i, step in enumerate(steps)], machine
+    )
     launches = tuple(launch for _, own in work for launch in own)
     return Lowered(launches, tuple(step for step, _ in work), tuple(accumulate(len(own) for _, own in work)))
+
+
+def _named(step: Step, launches: list[Launch]) -> Work:
+    """Only now, since lowering a node may change an earlier one's kernel."""
+    return replace(step, kernel=", ".join(dict.fromkeys(each.kernel.name for each in launches))), launches
 
 
 def _lowering(graph: Graph, node: Node) -> Lowering:
@@ -100,9 +104,8 @@ def _twins(graph: Graph, layout: Layout) -> dict[str, View]:
 
 def _bytes_moved(plan: CpuPlan, node: Node) -> int:
     """`Graph.bytes_moved`, in the element types that were chosen."""
-    tensors = sum(
-        view.size * view.element.size for view in map(plan.views.__getitem__, (*node.reads, node.name))
-    )
+    read = [plan.read_instead.get(node.name, plan.views[name]) for name in node.reads]
+    tensors = sum(view.size * view.element.size for view in (*read, plan.views[node.name]))
     arithmetic: Arithmetic = getattr(plan.launches[-1].kernel, "arithmetic", plan.machine.arithmetic)
     sizes = {"weight": arithmetic.weights.size}
     return tensors + sum(weight.size * sizes.get(role, 4) for role, weight in node.weights.items())

@@ -1,4 +1,4 @@
-"""What goes along one axis in order: running sums, and the places of the best values."""
+"""What goes along one axis in order: running sums, the places of the best values, and the best boxes."""
 
 import numpy as np
 
@@ -7,13 +7,15 @@ from netlap_engine.backends.cpu.elements import FLOAT32, INT32, Element
 from netlap_engine.backends.cpu.kernels.maps import Term
 from netlap_engine.backends.cpu.kernels.reduction import RunningSum
 from netlap_engine.backends.cpu.kernels.strided import Axis
+from netlap_engine.backends.cpu.kernels.suppression import Suppress
 from netlap_engine.backends.cpu.kernels.top_k import TopK
 from netlap_engine.backends.cpu.lowering.elementwise import apply, constant, evaluate, walk
 from netlap_engine.backends.cpu.lowering.plan import CpuPlan
 from netlap_engine.backends.cpu.lowering.reductions import reduce_view, whole_lines
 from netlap_engine.backends.cpu.lowering.registry import any_type, lowers
-from netlap_engine.backends.cpu.views import View
+from netlap_engine.backends.cpu.views import RowCount, View
 from netlap_engine.graph import Node
+from netlap_engine.ops.keep import Keep
 
 # Of (value, best, place, no place): the place, if the value is the best or is a NaN.
 _CANDIDATE = (
@@ -55,3 +57,27 @@ def top_k(plan: CpuPlan, node: Node, op: ops.TopK, output: View) -> None:
     source = plan.operand(node)
     fields = walk(plan, *whole_lines(output, source, op.axis), 8)
     plan.launch(TopK(**fields, count=op.k, largest=op.largest), output=output, source=source)
+
+
+@lowers(Keep, when=any_type, writes_anywhere=True)
+def keep(plan: CpuPlan, node: Node, op: Keep, output: View) -> None:
+    corners, scores, *classes = map(plan.views.__getitem__, node.inputs)
+    boxes, columns = scores.shape
+    kernel = Suppress(
+        op,
+        boxes,
+        columns,
+        corners.strides,
+        scores.strides,
+        output.strides,
+        classes[0].strides[0] if classes else None,
+    )
+    plan.launch(
+        kernel,
+        corners=corners,
+        scores=scores,
+        classes=classes[0] if classes else None,
+        heap=View.fresh((2 * scores.size,), element=INT32),
+        count=None if op.padded else View.contiguous(RowCount(1, node.name), (1,), INT32),
+        output=output,
+    )

@@ -31,6 +31,7 @@ class CpuPlan:
         self.launches: list[Launch] = []
         self.rearranged: dict[Hashable, View] = {}  # copies for later nodes too
         self.twins: dict[str, View] = {}  # quantised copies that a tensor's producer writes as well
+        self.read_instead: dict[str, View] = {}  # by the node that does not read its operand
         self.guards: tuple[Guard, ...] = ()  # of the node that is being lowered
 
     def operand(self, node: Node, index: int = 0) -> View:

@@ -11,6 +11,7 @@ from netlap_engine.backends.cpu.kernels.reduction import IN_FLIGHT, Reduction
 from netlap_engine.backends.cpu.kernels.resample import Pooling, Resizing
 from netlap_engine.backends.cpu.kernels.strided import Axis
 from netlap_engine.backends.cpu.lowering.elementwise import apply, as_pixels, merged_axes, walk
+from netlap_engine.backends.cpu.lowering.means import partial_means
 from netlap_engine.backends.cpu.lowering.plan import CpuPlan
 from netlap_engine.backends.cpu.lowering.registry import any_type, lowers
 from netlap_engine.backends.cpu.views import View
@@ -44,7 +45,9 @@ def resize(plan: CpuPlan, node: Node, op: ops.Resize, output: View) -> None:
 
 @lowers(ops.Reduce, when=any_type, writes_anywhere=True)
 def reduce(plan: CpuPlan, node: Node, op: ops.Reduce, output: View) -> None:
-    reduce_view(plan, op, output, plan.operand(node))
+    if sums := partial_means(plan, op, plan.operand(node)):
+        plan.read_instead[node.name] = sums
+    reduce_view(plan, op, output, sums or plan.operand(node))
 
 
 def reduce_view(plan: CpuPlan, op: ops.Reduce, output: View, *factors: View) -> None:

@@ -94,7 +94,7 @@ def _link(step: Step, launch: Launch) -> _Link | None:
 
 
 def _for_one_row(kernel: Gemm, width: int) -> Gemm | None:
-    if isinstance(kernel.a, Gather) or kernel.batches:
+    if isinstance(kernel.a, Gather) or kernel.batches or kernel.finish.sums:
         return None
     tile = costs.tile_for_few_rows(
         kernel.arithmetic, kernel.blocking.tile, width, kernel.columns, kernel.depth
@@ -112,7 +112,8 @@ def _strip(chain: Sequence[_Link], machine: Machine) -> int:
 
 def _reads_whole(before: _Link, link: _Link) -> bool:
     made, read = before.views["output"], link.source
-    return made.image == read.image and made.offset == read.offset == 0 and "twin" not in before.views
+    makes_more = {"twin", "sums"} & before.views.keys()  # which steps before the chain's last may read
+    return made.image == read.image and made.offset == read.offset == 0 and not makes_more
 
 
 def _pays(chain: Sequence[_Link], machine: Machine) -> bool:
