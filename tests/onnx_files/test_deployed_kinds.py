@@ -139,6 +139,23 @@ def test_dynamic_quantisation_runs_on_the_integer_kernels(device, dtype, zero, p
         assert any(step.type.startswith("Integer") for step in runner.steps)
 
 
+@pytest.mark.parametrize("second", ["w", "other"])
+def test_integer_sums_beyond_fp16_are_rescaled_before_a_gpu_holds_them(gpu, second):
+    text = f"""(float[7,300] x) => (float[7,?] y) {{
+        codes, scale, offset = DynamicQuantizeLinear(x)
+        other = Transpose(codes)
+        sums = MatMulInteger(codes, {second})
+        real = Cast<to=1>(sums)
+        factor = Mul(scale, tiny)
+        scaled = Mul(real, factor)
+        y = Sqrt(scaled)
+    }}"""
+    data = model(text, w=RANDOM.integers(90, 256, (300, 9)).astype(np.uint8), tiny=np.float32(1e-6))
+    network, x = netlap_engine.load(data), noise(7, 300)
+    with network.compile("reference") as reference, network.compile(gpu, precision="fp16") as runner:
+        np.testing.assert_allclose(runner.run(x)["y"], reference.run(x)["y"], 5e-3)
+
+
 @each_device
 def test_what_follows_suppression_has_as_many_rows_as_it_kept(device):
     text = """(float[1,30,4] raw, float[1,2,30] scores) => (float[?,4] found, int64[?] kinds) {

@@ -131,7 +131,7 @@ def _context(best: Result, group: Sequence[Result]) -> str:
     remarks = []
     if best.cell.precision != "fp32" and best.error is not None:
         remarks.append(f"error {error_figure(best.error)}")
-    remarks += [kind for kind in best.warning_kinds if kind in ("timing only", "partial")]
+    remarks += [kind for kind in best.warning_kinds if kind in ("timing only", "partial", "unchecked")]
     if best_cpu is not None:
         kind = best_cpu.cell.engine, best_cpu.cell.precision
         alike = [result for result in on_cpu if (result.cell.engine, result.cell.precision) == kind]

@@ -56,9 +56,9 @@ def _candidates(comparison: Comparison) -> Iterator[tuple[str, str, Iterable[str
     )
     yield (
         "Over budget",
-        f"No setting is shown within {' and '.join(map(str, comparison.budgets))}, so it is not ranked.",
+        f"No setting is shown{comparison.within}, so it is not ranked.",
         (
-            f"{_place(slot.best)}: {slot.best.breaches[0]}"
+            f"{_place(slot.best)}: {next(iter(slot.best.breaches.values()))}"
             for slot in slots
             if slot.best.ms and slot.best.breaches
         ),

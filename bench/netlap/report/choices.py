@@ -15,7 +15,7 @@ class Choice:
 
     model: str
     slots: list[Slot]  # those that are ranked, fastest first; then other times; then failures
-    budgets: str
+    within: str  # the budgets, in words
 
     @cached_property
     def has_precisions(self) -> bool:
@@ -26,12 +26,13 @@ class Choice:
 
     @cached_property
     def sentence(self) -> str:
-        within = f" within {self.budgets}" * bool(self.budgets)
         ranked = [slot for slot in self.slots if slot.best.is_ranked]
         if not ranked:
-            return f"No choice can be named: no time{within} can be ranked."
+            return f"No choice can be named: no time{self.within} can be ranked."
         best, remarks = ranked[0].best, ", ".join(ranked[0].remarks)
-        words = f"The best choice{within} is {self.name(best)}" + f", {best.setting}" * bool(best.setting)
+        words = f"The best choice{self.within} is {self.name(best)}" + f", {best.setting}" * bool(
+            best.setting
+        )
         words += f": {number(best.ms)} ms" + f" ({remarks})" * bool(remarks)
         for second in (slot.best for slot in ranked[1:2]):
             words += f", {factor((second.ms or 0.0) / (best.ms or 1.0))} the speed of {self.name(second)}"
@@ -40,11 +41,10 @@ class Choice:
 
 
 def choices(comparison: Comparison) -> list[Choice]:
-    budgets = " and ".join(map(str, comparison.budgets))
     gathered: dict[str, list[Slot]] = defaultdict(list)
     for network, slots in comparison.slots.items():
         gathered[network.in_any_precision] += slots.values()
-    return [Choice(model, sorted(slots, key=_order), budgets) for model, slots in gathered.items()]
+    return [Choice(model, sorted(slots, key=_order), comparison.within) for model, slots in gathered.items()]
 
 
 def _order(slot: Slot) -> tuple[bool, bool, float]:

@@ -11,7 +11,7 @@ from netlap.devices import is_gpu
 from netlap.report.devices import Device, assign_devices
 from netlap.report.networks import Network, assign_networks
 from netlap.report.words import listed, natural_order, printable
-from netlap.results.limits import Budget, breaches
+from netlap.results.limits import Budget, within
 from netlap.results.records import OK
 from netlap.results.summary import Result, median_of
 from netlap.text import counted, error_figure
@@ -43,12 +43,12 @@ class Entry:
     budgets: Sequence[Budget] = ()
 
     @cached_property
-    def breaches(self) -> list[str]:
-        return breaches(self.result, self.budgets)
+    def breaches(self) -> dict[Budget, str]:
+        return {budget: text for budget in self.budgets if (text := budget.breach(self.result))}
 
     @property
     def budget_remarks(self) -> list[str]:
-        missed = (budget.metric for budget in self.budgets if budget.breach(self.result))
+        missed = (budget.metric for budget in self.breaches)
         return ["over budget" if each.of_result(self.result) else f"{each.name} unknown" for each in missed]
 
     @cached_property
@@ -139,7 +139,7 @@ class Comparison:
     def __init__(
         self, results: Sequence[Result], baseline: str | None = None, budgets: Sequence[Budget] = ()
     ) -> None:
-        self.budgets = budgets
+        self.budgets, self.within = budgets, within(budgets)
         places = zip(results, assign_networks(results), assign_devices(results), strict=True)
         self.entries = [Entry(*place, budgets) for place in places]
         self.devices = sorted({entry.device for entry in self.entries}, key=lambda device: device.index)

@@ -69,7 +69,7 @@ def matrix(comparison: Comparison) -> Table:
     if any(slot.best.reduced_error is not None for slot in comparison.all_slots()):
         caption += " An error is the largest difference from fp32, over the largest value."
     if comparison.budgets:
-        caption += f" The best is the fastest within {' and '.join(map(str, comparison.budgets))}."
+        caption += f" The best is the fastest{comparison.within}."
     if comparison.baseline:
         caption += f" In brackets, the speed against {comparison.baseline.label}."
     rows = [[title, *row] for title, row in zip(down, body, strict=True)]

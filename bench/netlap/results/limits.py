@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from netlap.results.metrics import MEDIAN, METRICS, Metric
@@ -35,6 +35,11 @@ class Budget:
 
 def breaches(result: Result, budgets: Iterable[Budget]) -> list[str]:
     return [text for budget in budgets if (text := budget.breach(result))]
+
+
+def within(budgets: Sequence[Budget]) -> str:
+    """Words to put after a verb or a noun; none without budgets."""
+    return f" within {' and '.join(map(str, budgets))}" if budgets else ""
 
 
 def read_budgets(texts: Iterable[str]) -> list[Budget]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from netlap.report.choices import choices
+from netlap.report.choices import Choice
 from netlap.report.comparison import Comparison
 from netlap.report.plots import bars, layers, memory, roofline, samples, tails, threads
 from netlap.report.plots.style import Drawing, render
@@ -33,7 +33,9 @@ class Gallery:
     left_out: int
 
 
-def galleries(comparison: Comparison, plots_of_a_kind: int | None = None) -> list[Gallery]:
+def galleries(
+    comparison: Comparison, models: list[Choice], plots_of_a_kind: int | None = None
+) -> list[Gallery]:
     room = plots_of_a_kind or (_ROOM if len(comparison.entries) <= _LARGE else _ROOM_IF_LARGE)
 
     def gallery(key: str, title: str, caption: str, absent: str, drawings: Sequence[Drawing]) -> Gallery:
@@ -41,7 +43,6 @@ def galleries(comparison: Comparison, plots_of_a_kind: int | None = None) -> lis
         plots = [Plot(drawing.name, render(drawing, "svg")) for drawing in chosen]
         return Gallery(key, title, caption, absent, plots, len(drawings) - len(chosen))
 
-    models = choices(comparison)
     against_memory = memory.drawings(models, comparison.budgets)
     return [
         gallery("latency", "Latency", bars.LATENCY_CAPTION, "No cell gave a time.", bars.latency(comparison)),

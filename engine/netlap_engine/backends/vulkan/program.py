@@ -29,6 +29,7 @@ from netlap_engine.backends.vulkan.pacing import measured_limits
 from netlap_engine.backends.vulkan.pipelines import Pipelines
 from netlap_engine.backends.vulkan.plan import schedule, tiling
 from netlap_engine.backends.vulkan.plan.lower import lower, obstacle
+from netlap_engine.backends.vulkan.plan.sums import rescaling_nodes
 from netlap_engine.backends.vulkan.recorder import Recorder, Stopwatch
 from netlap_engine.backends.vulkan.tuner import Tuner
 from netlap_engine.errors import UnsupportedError, UsageError
@@ -48,9 +49,10 @@ def build_for_gpu(
         raise UnsupportedError(f"the Vulkan back end computes in fp32, fp16 or int8, not {precision}")
     with ExitStack() as closer:
         device = open_device(index, closer)
+        rescaling = dict.fromkeys(rescaling_nodes(graph), "runs on the CPU: it rescales integer sums")
         return build_split(
             graph,
-            lambda node: obstacle(graph, node, device.limits, precision),
+            lambda node: rescaling.get(node.name) or obstacle(graph, node, device.limits, precision),
             device=lambda part: VulkanProgram(
                 part, device.physical.gpu.index, precision, options.tune, halving
             ),

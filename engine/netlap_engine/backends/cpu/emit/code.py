@@ -110,7 +110,9 @@ class Code(Emitter):
             counter, hide = self.builder.concealable(state[0].ir)
             self._loops = number = self._loops + 1
             yield Int(self, counter)
-            if self._loops > number:  # LLVM would spend a third of its time on strides of outer loops
+            # LLVM's strength reduction can take most of its time. It pays only in innermost loops, and not
+            # on x86, whose addresses have an index and a wide offset.
+            if self._loops > number or self.isa.is_x86:
                 hide()
             state[:] = [state[0] + step, *carry]
             again.append(state[0] < stop)
