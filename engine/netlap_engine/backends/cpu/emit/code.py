@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from netlap_engine.backends.cpu.emit.emitter import Emitter
 from netlap_engine.backends.cpu.emit.values import (
@@ -16,6 +16,9 @@ from netlap_engine.backends.cpu.emit.values import (
     Value,
     Vec,
 )
+
+if TYPE_CHECKING:
+    from netlap_engine.backends.cpu.emit.pointers import Pointer
 
 Carried = TypeVar("Carried", bound=Value)
 Count = builtins.int  # `int` is a method below
@@ -78,6 +81,31 @@ class Code(Emitter):
             with self._counted(start, stop, step, carry) as index:
                 yield index
 
+    @contextmanager
+    def walk(
+        self, count: Index, step: Count, streams: Sequence[tuple[Pointer, Count]], carry: list[Carried]
+    ) -> Iterator[list[Pointer]]:
+        """for i in range(0, count, step): [start + i * stride for start, stride in streams]
+
+        On x86 each has its own register, since Intel's cores split instructions with indexed addresses.
+        """
+        if not self.isa.is_x86:
+            with self.loop(0, count, step, carry) as index:
+                yield [start + index * stride for start, stride in streams]
+            return
+        state: list[Any] = [*carry, *(start for start, _ in streams)]
+        with self.loop(0, count, step, state):
+            carry[:], places = state[: len(carry)], state[len(carry) :]
+            yield places
+            moves = (self._concealed(step * stride) for _, stride in streams)
+            state[:] = [*carry, *(place + move for place, move in zip(places, moves, strict=True))]
+        carry[:] = state[: len(carry)]
+
+    def _concealed(self, number: Count) -> Int:
+        copy, hide = self.builder.concealable(self.int(number).ir)
+        hide()
+        return Int(self, copy)
+
     def chunks(
         self,
         total: Count,
@@ -110,8 +138,8 @@ class Code(Emitter):
             counter, hide = self.builder.concealable(state[0].ir)
             self._loops = number = self._loops + 1
             yield Int(self, counter)
-            # LLVM's strength reduction can take most of its time. It pays only in innermost loops, and not
-            # on x86, whose addresses have an index and a wide offset.
+            # LLVM's strength reduction can take most of its time. It pays only in innermost loops, and
+            # on x86 `walk` does as well.
             if self._loops > number or self.isa.is_x86:
                 hide()
             state[:] = [state[0] + step, *carry]

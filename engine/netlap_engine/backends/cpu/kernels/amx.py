@@ -108,7 +108,7 @@ class AmxGemm(Gemm):
                         "tileloadd64", _RIGHT + x, panel + (k * self.b_pitch + x * SIDE * pack), self.b_pitch
                     )
                 code.call(instruction, ir.VoidType(), I8(2 * y + x), I8(_LEFT + y), I8(_RIGHT + x))
-            prefetch.emit(k, run)
+            prefetch.emit(prefetch.start + k * prefetch.step, run)
 
     def _finish(
         self, code: Code, at: dict[str, Pointer], totals: Pointer, top: Int, column: Int, width: int

@@ -7,7 +7,7 @@ and the panel of filters 8-15 follows, so that the inner loop reads memory strai
 A step of k is one value, or as many as the arithmetic packs into one instruction.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from netlap_engine.backends.cpu.emit.code import Code
@@ -54,8 +54,7 @@ class Prefetch:
         step = ceil_div(row, tiles)
         return cls(next_panel + index * depth * step, step)
 
-    def emit(self, k: Int, steps: int = UNROLL) -> None:
-        ahead = self.start + k * self.step
+    def emit(self, ahead: Pointer, steps: int = UNROLL) -> None:
         for offset in range(0, self.step * steps, ahead.element.per_line):
             (ahead + offset).prefetch(level=2)
 
@@ -96,15 +95,15 @@ def multiply(
     b_pitch: int,
     depth: Index,
     ragged: bool,
-    prefetches: Iterable[Prefetch] = (),
+    prefetches: Sequence[Prefetch] = (),
     a_step: int = 1,
 ) -> None:
     """Add `depth` steps to `sums`. Unless it is `ragged`, the depth is a multiple of UNROLL."""
     whole, pack = depth - depth % UNROLL if ragged else depth, arithmetic.pack * a_step
-    with code.loop(0, whole, UNROLL, sums) as k:
-        for prefetch in prefetches:
-            prefetch.emit(k)
-        left, right = a + k * pack, b + k * b_pitch
+    streams = [(a, pack), (b, b_pitch), *((each.start, each.step) for each in prefetches)]
+    with code.walk(whole, UNROLL, streams, sums) as (left, right, *fetched):
+        for prefetch, place in zip(prefetches, fetched, strict=True):
+            prefetch.emit(place)
         by_lane = range(rows if code.isa.multiplies_by_lane and a_step == 1 else 0)
         quads = [_steps(arithmetic, left + row * a_pitch, UNROLL) for row in by_lane]
         for step in range(UNROLL):
