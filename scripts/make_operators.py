@@ -154,9 +154,10 @@ def back_ends() -> list[str]:
         "## Back ends",
         paragraph(
             "Every layer above becomes one or more of these operators, which `netlap profile` shows as a "
-            "step's type. The NumPy reference runs them all. Custom operators "
-            "run in Python on every device, and are listed as fallbacks. `Quantize` occurs only in int8. "
-            "Vulkan has no arithmetic on integers."
+            "step's type. The NumPy reference runs them all. Custom operators, the tails of "
+            "ONNX models, TFLite's `NON_MAX_SUPPRESSION` and an ncnn detection layer that another layer "
+            "reads run in Python on every device, and are listed as fallbacks. `Quantize` occurs only in "
+            "int8. Vulkan has no arithmetic on integers."
         ),
         alike_together(("operators", "native on the CPU", "native on Vulkan"), classes),
         alike_together(("kinds of `Activation`", "native on the CPU", "native on Vulkan"), functions),

@@ -140,20 +140,35 @@ def test_dynamic_quantisation_runs_on_the_integer_kernels(device, dtype, zero, p
 
 
 @pytest.mark.parametrize("second", ["w", "other"])
-def test_integer_sums_beyond_fp16_are_rescaled_before_a_gpu_holds_them(gpu, second):
+@pytest.mark.parametrize("factors", [("scale, tiny", "real, first"), ("real, big", "first, tiny")])
+def test_integer_sums_beyond_fp16_are_rescaled_before_a_gpu_holds_them(gpu, second, factors):
     text = f"""(float[7,300] x) => (float[7,?] y) {{
         codes, scale, offset = DynamicQuantizeLinear(x)
         other = Transpose(codes)
         sums = MatMulInteger(codes, {second})
         real = Cast<to=1>(sums)
-        factor = Mul(scale, tiny)
-        scaled = Mul(real, factor)
+        first = Mul({factors[0]})
+        scaled = Mul({factors[1]})
         y = Sqrt(scaled)
     }}"""
-    data = model(text, w=RANDOM.integers(90, 256, (300, 9)).astype(np.uint8), tiny=np.float32(1e-6))
+    weights = RANDOM.integers(90, 256, (300, 9)).astype(np.uint8)
+    data = model(
+        text, w=weights, tiny=np.full(9 if second == "w" else (), 1e-6, np.float32), big=np.float32(0.5)
+    )
     network, x = netlap_engine.load(data), noise(7, 300)
     with network.compile("reference") as reference, network.compile(gpu, precision="fp16") as runner:
         np.testing.assert_allclose(runner.run(x)["y"], reference.run(x)["y"], 5e-3)
+
+
+def test_what_follows_a_float_models_cast_stays_on_the_gpu(gpu):
+    text = """(float[7,7] x) => (float[7,7] y) {
+        square = MatMul(x, x)
+        whole = Cast<to=6>(square)
+        real = Cast<to=1>(whole)
+        y = Tanh(real)
+    }"""
+    with netlap_engine.load(model(text)).compile(gpu, precision="fp16") as runner:
+        assert len(runner.settings.fallbacks) == 1
 
 
 @each_device

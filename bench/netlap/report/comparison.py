@@ -11,7 +11,7 @@ from netlap.devices import is_gpu
 from netlap.report.devices import Device, assign_devices
 from netlap.report.networks import Network, assign_networks
 from netlap.report.words import listed, natural_order, printable
-from netlap.results.limits import Budget, within
+from netlap.results.limits import Budget, within_words
 from netlap.results.records import OK
 from netlap.results.summary import Result, median_of
 from netlap.text import counted, error_figure
@@ -139,7 +139,7 @@ class Comparison:
     def __init__(
         self, results: Sequence[Result], baseline: str | None = None, budgets: Sequence[Budget] = ()
     ) -> None:
-        self.budgets, self.within = budgets, within(budgets)
+        self.budgets, self.within = budgets, within_words(budgets)
         places = zip(results, assign_networks(results), assign_devices(results), strict=True)
         self.entries = [Entry(*place, budgets) for place in places]
         self.devices = sorted({entry.device for entry in self.entries}, key=lambda device: device.index)

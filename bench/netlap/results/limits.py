@@ -37,7 +37,7 @@ def breaches(result: Result, budgets: Iterable[Budget]) -> list[str]:
     return [text for budget in budgets if (text := budget.breach(result))]
 
 
-def within(budgets: Sequence[Budget]) -> str:
+def within_words(budgets: Sequence[Budget]) -> str:
     """Words to put after a verb or a noun; none without budgets."""
     return f" within {' and '.join(map(str, budgets))}" if budgets else ""
 

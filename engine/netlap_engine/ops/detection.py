@@ -22,7 +22,7 @@ Anchors = tuple[tuple[float, float], ...]  # width and height
 class Detection(Op):
     """Gives a row for each box, best first: label, score, left, top, right, bottom. Label 0 is background.
 
-    `infer` gives the most rows that there can be.
+    `infer` gives the most rows that there can be; only an output that nothing reads may have fewer.
     """
 
     classes: int

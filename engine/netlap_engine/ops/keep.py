@@ -16,14 +16,14 @@ class Keep(Op):
     """Of corners (4, box) and scores (box, class): a row for each that no better one hides, best first.
 
     With one score for each box, a third operand may give their classes. If it is `padded`, zeros follow the
-    rows up to the `most`, and then a row that holds their count.
+    rows up to the `most`, and then a row that holds their count. Otherwise their number varies.
     """
 
     layer: Detection
     most: int
     in_classes: bool  # a box hides only those of its class
     takes_equal: bool = False  # a score may be the threshold itself
-    tried_in_class: int | None = None
+    tried_in_class: int | None = None  # only one of these two limits
     kept_in_class: int | None = None
     first_label: int = 1
     padded: bool = False

@@ -15,6 +15,7 @@ from netlap_engine.ops.detection import DarknetV1Detection, DarknetYoloDetection
 from netlap_engine.ops.keep import Keep
 from netlap_engine.ops.post_process import PostProcess
 from netlap_engine.passes.boxes import Decoded
+from netlap_engine.passes.prune import remove_dead
 from netlap_engine.passes.rewrite import Rewriter, rewrite
 from netlap_engine.passes.spelling import Spelling
 
@@ -24,6 +25,9 @@ Last = tuple[Op, tuple[str, ...]]  # of the nodes that stand for a layer, with i
 
 def keep_in_kernels(graph: Graph, *, rows_may_vary: bool) -> Graph:
     """Only an output that nothing reads can have fewer rows than its shape says."""
+    if not any(isinstance(node.op, Detection) for node in graph.nodes):
+        return graph
+    graph = remove_dead(graph)
     readers = graph.readers()
 
     def spell(rewriter: Rewriter, node: Node) -> Node | None:
@@ -42,7 +46,7 @@ def keep_in_kernels(graph: Graph, *, rows_may_vary: bool) -> Graph:
                 return None
         return replace(node, op=last[0], inputs=last[1])
 
-    return rewrite(graph, spell) if any(isinstance(each.op, Detection) for each in graph.nodes) else graph
+    return rewrite(graph, spell)
 
 
 def _corners(spelling: Spelling, centres: str, sizes: str) -> str:

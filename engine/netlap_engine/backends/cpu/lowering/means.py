@@ -23,7 +23,11 @@ def partial_means(plan: CpuPlan, op: ops.Reduce, image: View) -> View | None:
     if not is_of_pixels or math.prod(image.shape[:-3]) > 1 or image.element.grid:
         return None
     for index, launch in enumerate(plan.launches):
-        if launch.arguments[-1] == image and (rows := _rows_of_sums(launch.kernel, image)):
+        if (
+            launch.arguments[-1] == image
+            and not launch.wanted
+            and (rows := _rows_of_sums(launch.kernel, image))
+        ):
             kernel, pixels = launch.kernel, image.size // image.shape[-3]
             assert isinstance(kernel, Depthwise | Gemm)
             sums = View.fresh((*image.shape[:-2], rows, 1), channels_last(rank))
