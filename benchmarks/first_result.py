@@ -6,6 +6,7 @@ Every sample is a fresh process that has already imported its library. The three
 
 import argparse
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -47,7 +48,9 @@ def one_sample(engine: str, folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", nargs="?", default="resnet50", help="a zoo name")
+    parser.add_argument(
+        "model", nargs="?", default="resnet50", help="a zoo name, or an ONNX file with one input"
+    )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--sample", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -56,7 +59,10 @@ def main() -> None:
         return
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        netlap_engine.load(zoo.path(arguments.model)).save(folder / "model.onnx")
+        if arguments.model.endswith(".onnx"):
+            shutil.copyfile(arguments.model, folder / "model.onnx")
+        else:
+            netlap_engine.load(zoo.path(arguments.model)).save(folder / "model.onnx")
         with netlap_engine.load(folder / "model.onnx").compile("reference") as runner:
             (x,) = runner.synthetic_inputs().values()
             np.save(folder / "input.npy", x)

@@ -251,3 +251,13 @@ def test_a_transformers_block_in_bf16(name, count, length, depth, width, monkeyp
     with on(name, monkeypatch):
         kernels = check_on_cpu(graph.done(x), precision="bf16", tolerance=2e-2)
     assert ("attention_amx" in kernels[0]) == (name == "amx") and kernels[2].startswith("gemm")
+
+
+@pytest.mark.parametrize("is_amd", [False, True])
+def test_bf16_without_amx_warns_only_where_it_is_slower(is_amd, monkeypatch, recwarn):
+    graph = Sketch()
+    graph = graph.done(graph.conv(graph.input("x", (16, 4, 4)), 16))
+    monkeypatch.setattr("netlap_engine.backends.cpu.host.is_amd", lambda: is_amd)
+    with on("avx512-bf16", monkeypatch):
+        check_on_cpu(graph, precision="bf16", tolerance=2e-2)
+    assert any("slower than fp32" in str(each.message) for each in recwarn) != is_amd

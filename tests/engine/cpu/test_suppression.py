@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from netlap_engine import ops
+from netlap_engine import UnsupportedError, bundle, ops
 from netlap_engine.ops.detection import (
     DarknetV1Detection,
     DarknetYoloDetection,
@@ -16,6 +16,7 @@ from netlap_engine.ops.post_process import PostProcess
 from tests.engine.cpu.guarded import run_on_cpu
 from tests.engine.cpu.test_kernels import ISAS
 from tests.engine.graphs import Sketch, assert_close, compile_graph, reference_outputs
+from tests.standalone.cores import CORES
 
 ANCHORS = ((10, 14), (23, 27), (37, 58), (81, 82))
 HEADS = [(24, 3, 4), (24, 6, 8)]
@@ -119,3 +120,9 @@ def test_boxes_that_another_layer_reads_are_a_fallback():
         (found,), (fallback,) = runner.run(inputs).values(), runner.settings.fallbacks
     assert "RegionDetection" in fallback
     assert_close(found, *reference_outputs(graph, inputs).values(), 1e-5, "boxes")
+
+
+def test_a_bundle_refuses_rows_that_vary(tmp_path):
+    graph = graph_of(YoloDetection(7, 0.2, 0.45, ANCHORS, (32, 16)), HEADS)
+    with pytest.raises(UnsupportedError, match="a varying number of rows"):
+        bundle.write_model(graph, "fp32", CORES["cortex-a53"].target, tmp_path / "model.netlap")

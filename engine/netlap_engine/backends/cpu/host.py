@@ -28,6 +28,10 @@ def features() -> frozenset[str]:
     return frozenset(name for name, (entry, bit) in _ARM_BITS.items() if getauxval(entry) >> bit & 1)
 
 
+def is_amd() -> bool:
+    return "sse4a" in features()  # Intel has never had it
+
+
 @functools.cache
 def allows_amx() -> bool:
     """Linux wants to be asked, since the tiles make every signal frame of the process 8 KiB larger."""

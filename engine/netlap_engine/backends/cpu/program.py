@@ -9,7 +9,7 @@ import numpy as np
 
 from netlap_engine import affinity
 from netlap_engine.backends.base import BuildOptions, Program, Settings, Timing
-from netlap_engine.backends.cpu import isa
+from netlap_engine.backends.cpu import host, isa
 from netlap_engine.backends.cpu.budget import image_for_this_process
 from netlap_engine.backends.cpu.compiler import release_llvm
 from netlap_engine.backends.cpu.executable import Executable
@@ -32,7 +32,7 @@ class CpuProgram(Program):
         cores = {topology.cpu(index).core_type for index in cpus or topology.allowed}
         chosen = isa.choose(precision_to_serve(graph, options.precision), cores)
         arithmetic = arithmetic_for(chosen, options.precision)
-        if arithmetic.name == "bf16-dot" and chosen.is_x86 and not arithmetic.has_amx:
+        if arithmetic.name == "bf16-dot" and chosen.is_x86 and not (arithmetic.has_amx or host.is_amd()):
             warnings.warn(
                 "without AMX, bf16 is slower than fp32 on Intel's CPUs", NetlapWarning, stacklevel=2
             )
