@@ -45,8 +45,12 @@ def pytest_collection_modifyitems(config, items):
         item.nodeid for item in items if bool(item.get_closest_marker("arm")) != config.getoption("--arm")
     }
     if not config.getoption("--slow"):
-        slow = {item.nodeid for item in items if item.get_closest_marker("slow")} - left_out
+        marks = {
+            item.nodeid: item.get_closest_marker("slow") for item in items if item.nodeid not in left_out
+        }
+        slow = {name for name, mark in marks.items() if mark}
+        dealt = {name for name in slow if not marks[name].kwargs.get("every_share")}
         seed = config.getoption("--slow-share")
-        left_out |= slow if seed is None else slow - share(slow, seed)
+        left_out |= slow if seed is None else dealt - share(dealt, seed)
     config.hook.pytest_deselected(items=[item for item in items if item.nodeid in left_out])
     items[:] = [item for item in items if item.nodeid not in left_out]

@@ -25,6 +25,9 @@ def test_arm(): pass
 @pytest.mark.slow
 @pytest.mark.parametrize("case", range({2 * SHARES}))
 def test_slow(case): pass
+
+@pytest.mark.slow(every_share=True)
+def test_vital(): pass
 """
 
 
@@ -68,8 +71,8 @@ def run_suite(tmp_path):
     [
         ([], {"test_quick": 1}),
         (["--arm"], {"test_arm": 1}),
-        (["--slow"], {"test_quick": 1, "test_slow": 2 * SHARES}),
-        (["--slow-share=0000000"], {"test_quick": 1, "test_slow": 2}),
+        (["--slow"], {"test_quick": 1, "test_slow": 2 * SHARES, "test_vital": 1}),
+        (["--slow-share=0000000"], {"test_quick": 1, "test_slow": 2, "test_vital": 1}),
     ],
 )
 def test_the_options_choose_the_tests(run_suite, options, counts):
@@ -77,8 +80,9 @@ def test_the_options_choose_the_tests(run_suite, options, counts):
     assert Counter(name.partition("[")[0] for name in passed) == counts
 
 
+@pytest.mark.slow(every_share=True)
 def test_the_printed_command_repeats_what_parallel_workers_ran(run_suite):
     passed, printed = run_suite("-p", "xdist.plugin", "--numprocesses=2", "--slow-share=08f4b09812")
     options = re.search(r"to repeat it: scripts/test (.*)", printed)[1].split()
     assert run_suite(*options)[0] == passed - {"test_quick"}
-    assert run_suite("-m", "slow", "--slow-share=08f4b0a")[0].isdisjoint(passed)
+    assert run_suite("-m", "slow", "--slow-share=08f4b0a")[0] & passed == {"test_vital"}

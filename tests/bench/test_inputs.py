@@ -104,6 +104,7 @@ size = [4, "6x2"]
 """
 
 
+@pytest.mark.slow(every_share=True)
 def test_a_sweep_file_gives_each_model_its_own_sizes_and_inputs(files):
     (path := files.folder / "sweeps/all.toml").parent.mkdir()
     path.write_text(SWEEP)

@@ -236,6 +236,7 @@ def test_a_mistake_is_one_line_and_costs_nothing(desk, capsys, options, cause):
     assert cause in errors
 
 
+@pytest.mark.slow(every_share=True)
 def test_the_public_logs_stand_beside_a_real_sweep_whose_last_line_makes_the_page(shared, desk, capsys):
     options = flags(threads=1, rounds=1, loops=3, host="here", out="my run.jsonl")
     status, _, errors = command(capsys, "run", "ncnn-squeezenet", "--layers", *options)

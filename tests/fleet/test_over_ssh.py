@@ -10,6 +10,7 @@ from tests.fleet.lab import PATIENCE_S, count_rounds, finish, lines, phases, wri
 AWKWARD = "-net {{ 7*7 }} $(touch pwned) 'x\""
 
 
+@pytest.mark.slow(every_share=True)
 def test_a_sweep_survives_a_cut_connection_a_power_cut_and_a_dead_host(lab, index):
     first, second = two_cpus()
     (lab.folder / "no-ensurepip").mkdir()

@@ -12,6 +12,7 @@ SHARES = 32
 PAGE = Path(__file__).parents[2] / "docs/operators.md"
 
 
+@pytest.mark.slow(every_share=True)
 def test_the_operators_page_gives_the_count_that_passes():
     passed = sum(outcome(case, "reference") == PASSED for case in cases())
     count, total, version = re.search(
