@@ -11,9 +11,10 @@ from netlap.measure.worker import peaks
 from netlap_engine import DeviceError, UsageError, ops
 from netlap_engine.backends.vulkan import spirv
 from netlap_engine.backends.vulkan.gpu import Gpu, GpuSurvey, Limits, choose, find_original
-from netlap_engine.backends.vulkan.plan import schedule
+from netlap_engine.backends.vulkan.plan import costs, schedule
 from netlap_engine.backends.vulkan.plan.dispatch import Binding
 from netlap_engine.backends.vulkan.plan.lower import lower, obstacle
+from netlap_engine.backends.vulkan.plan.tiling import Problem, Tiling
 from netlap_engine.backends.vulkan.timestamps import elapsed_ms
 from netlap_engine.passes import simplify
 from tests.vulkan.checks import Drawing, arena_blocks
@@ -76,6 +77,18 @@ def test_the_bandwidth_probe_reads_tensors_as_large_as_it_counts():
     net = netlap_engine.load("\n".join(["7767517", f"{len(layers)} {len(layers)}", *layers]).encode())
     (addition,) = (each for each in lower(net.graph(), BOARD, "fp32").dispatches if each.step.name == "sum")
     assert sum(block.nbytes for block in arena_blocks(addition)) == addition.step.bytes == 12 << 20
+
+
+@pytest.mark.parametrize(
+    ("problem", "faster", "slower"),
+    [  # on an H200, these took 17 and 22 us, and 119 and 197 us
+        (Problem(784, 128, 288), Tiling(16, 16, 16, 128, 4, 4, 8, 4), Tiling(16, 16, 32, 128, 8, 4, 16, 4)),
+        (Problem(5776, 256, 288), Tiling(64, 64, 8, 128, 8, 4, 1, 4), Tiling(64, 64, 2, 128, 8, 8, 2, 4)),
+    ],
+)
+def test_a_tiling_whose_operands_crowd_a_workgroup_off_the_core_ranks_lower(problem, faster, slower):
+    nanoseconds = dict(costs.ranked(problem, HOPPER, "fp32"))
+    assert nanoseconds[faster] < nanoseconds[slower]
 
 
 def test_independent_branches_have_no_barrier_between_them():

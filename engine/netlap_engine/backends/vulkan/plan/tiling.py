@@ -72,7 +72,8 @@ class Tiling:
     def registers(self) -> int:
         """Of the workgroup, roughly."""
         sums, waiting = self.slices * self.rows * self.filters, 4 * (self.rows + self.filters) * self.step
-        return (48 if self.matrix else 96) * self.threads + sums + waiting
+        operands = 4 * (self.unit_rows + self.unit_filters)
+        return (48 if self.matrix else 64 + operands) * self.threads + sums + waiting
 
     def staged_vectors(self, problem: Problem) -> int:
         return max(self.shared_vectors, problem.normalises * self.rows * (self.step + 1))
