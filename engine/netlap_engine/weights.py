@@ -79,6 +79,12 @@ class Exact(Weight):
         return np.require(self._values[start:stop], self.dtype, "A")
 
 
+def as_weight(values: Values, key: Hashable = None) -> Weight:
+    """Floats of any width are read as float32, and all else exactly."""
+    values = np.atleast_1d(values)
+    return Stored(values, key) if values.dtype.kind == "f" else Exact(values, key)
+
+
 class Unset(Weight):
     """A shape without values, which `synthetic.fill` replaces."""
 

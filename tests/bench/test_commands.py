@@ -7,11 +7,13 @@ import pty
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
 from netlap.cli import tables
 from netlap.results.reader import read_records
+from netlap.results.records import Advice
 from netlap.results.summary import summarise
 from tests.bench.harness import QUICK, cell, flags, netlap, save, sweep_records
 
@@ -148,6 +150,14 @@ def test_the_best_setting_leaves_wrong_cells_out_and_does_not_assume_the_gpu(tmp
         "  net 3x8x8 netlap cpu fp32 2 threads on CPUs 0: 13.00 ms (2.00x the speed of 1 thread; "
         "4 threads are slower than 2; vulkan:0 has 0.10x the speed of the best CPU setting)"
     )
+
+
+@pytest.mark.parametrize("kind", ["unchecked", "partial", "timing only"])
+def test_the_best_setting_says_what_its_time_cannot_show(tmp_path, capsys, kind):
+    *others, fastest = sweep_records({cell(engine="ncnn"): [26.0], cell(): [13.0]})
+    records = [*others, replace(fastest, warnings=(Advice(kind, "why"),))]
+    tables.print_best(summarise(read_records(save(tmp_path / "r.jsonl", records))))
+    assert capsys.readouterr().out.endswith(f": 13.00 ms ({kind})\n")
 
 
 def test_every_out_may_start_with_a_tilde(desk, capsys, monkeypatch, tmp_path):

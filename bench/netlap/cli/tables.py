@@ -117,9 +117,9 @@ def print_best(results: Sequence[Result], budgets: Sequence[Budget] = ()) -> Non
 
 def print_breaches(results: Iterable[Result], budgets: Sequence[Budget], prefix: str = "") -> bool:
     """Whether there are any."""
-    found = [(r.cell, breach) for r in results if r.status == OK for breach in breaches(r, budgets)]
-    for cell, breach in found:
-        say(f"over budget: {prefix}{cell.describe()}: {breach}")
+    found = [(r.cell, text) for r in results if r.status == OK for text in breaches(r, budgets).values()]
+    for cell, text in found:
+        say(f"over budget: {prefix}{cell.describe()}: {text}")
     return bool(found)
 
 

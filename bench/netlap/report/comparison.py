@@ -11,7 +11,7 @@ from netlap.devices import is_gpu
 from netlap.report.devices import Device, assign_devices
 from netlap.report.networks import Network, assign_networks
 from netlap.report.words import listed, natural_order, printable
-from netlap.results.limits import Budget, within_words
+from netlap.results.limits import Budget, breaches, within_words
 from netlap.results.records import OK
 from netlap.results.summary import Result, median_of
 from netlap.text import counted, error_figure
@@ -44,7 +44,7 @@ class Entry:
 
     @cached_property
     def breaches(self) -> dict[Budget, str]:
-        return {budget: text for budget in self.budgets if (text := budget.breach(self.result))}
+        return breaches(self.result, self.budgets)
 
     @property
     def budget_remarks(self) -> list[str]:

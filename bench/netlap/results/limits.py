@@ -33,8 +33,8 @@ class Budget:
         return f"its {name} is {value:.5g} {unit}, over {self.limit:g} {unit}" if value > self.limit else None
 
 
-def breaches(result: Result, budgets: Iterable[Budget]) -> list[str]:
-    return [text for budget in budgets if (text := budget.breach(result))]
+def breaches(result: Result, budgets: Iterable[Budget]) -> dict[Budget, str]:
+    return {budget: text for budget in budgets if (text := budget.breach(result))}
 
 
 def within_words(budgets: Sequence[Budget]) -> str:

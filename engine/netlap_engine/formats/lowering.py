@@ -15,7 +15,7 @@ from netlap_engine.graph import GraphBuilder, format_shape
 from netlap_engine.ops.checks import image, require
 from netlap_engine.ops.reduction import LOWEST
 from netlap_engine.ops.window import MAX_EXTENT
-from netlap_engine.weights import Array, Computed, Exact, Shape, Stored, Unset, Values, Weight
+from netlap_engine.weights import Array, Computed, Shape, Stored, Unset, Weight, as_weight
 
 MAX_NEIGHBOURS = 1024  # that a local response normalisation sums: each becomes two nodes
 
@@ -28,12 +28,6 @@ def filled(count: int, value: float) -> Weight:
 def derived(weight: Weight, shape: Shape, label: Hashable, function: Callable[[Array], Array]) -> Weight:
     """A rearranged weight. One without values stays so, to be given synthetic ones."""
     return Unset(shape) if isinstance(weight, Unset) else Computed(shape, label, function, weight)
-
-
-def as_weight(values: Values, key: Hashable = None) -> Weight:
-    """Floats of any width are read as float32, and all else exactly."""
-    values = np.atleast_1d(values)
-    return Stored(values, key) if values.dtype.kind == "f" else Exact(values, key)
 
 
 def constant(graph: GraphBuilder, values: ArrayLike, dtype: str = "float32") -> str:

@@ -8,9 +8,8 @@ from typing import Protocol, runtime_checkable
 
 from netlap_engine import ops
 from netlap_engine.errors import ModelError, UnsupportedError, UsageError
-from netlap_engine.formats.lowering import as_weight
 from netlap_engine.graph import Graph, Node, Tensor, converted, format_shape
-from netlap_engine.weights import Shape, Values
+from netlap_engine.weights import Shape, Values, as_weight
 
 
 class Source(Protocol):

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from netlap_engine import ops
 from netlap_engine.graph import Node, Op
 from netlap_engine.passes.rewrite import Rewriter
-from netlap_engine.weights import Exact, Shape, Stored
+from netlap_engine.weights import Shape, as_weight
 
 
 class Spelling:
@@ -24,8 +24,7 @@ class Spelling:
 
     def constant(self, values: ArrayLike, dtype: str = "float32") -> str:
         array = np.ascontiguousarray(values, dtype)
-        value = Stored(array) if dtype == "float32" else Exact(array)
-        node = replace(self._node, op=ops.Constant(array.shape, dtype), weights={"value": value})
+        node = replace(self._node, op=ops.Constant(array.shape, dtype), weights={"value": as_weight(array)})
         return self._rewriter.add(node, dtype)
 
     def apply(self, x: str, kind: str, *numbers: float) -> str:

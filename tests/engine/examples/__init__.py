@@ -10,8 +10,7 @@ import pkgutil
 import numpy as np
 import pytest
 
-from netlap_engine.formats.lowering import as_weight
-from netlap_engine.weights import Unset
+from netlap_engine.weights import Unset, as_weight
 from tests.engine.graphs import Sketch, signed_inputs
 
 _MODULES = [importlib.import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__)]

@@ -211,6 +211,6 @@ def run_sweep(
     run.run()
     results = run.results()
     for result in results:
-        for breach in breaches(result, run.sweep.budgets) if result.status == records.OK else ():
+        for breach in breaches(result, run.sweep.budgets).values() if result.status == records.OK else ():
             warnings.warn(f"{result.cell.describe()}: {breach}", NetlapWarning, stacklevel=2)
     return results_frame(results)

@@ -59,7 +59,9 @@ class Buffer:
         self.handle = device.create("Buffer", info, closer)
         needs = vk.vkGetBufferMemoryRequirements(device.handle, self.handle)
         memory, properties = (
-            _allocate(device, needs, use) if pages is None else _imported(device, needs, pages)
+            _allocate(device, needs.size, needs.memoryTypeBits, use.value)
+            if pages is None
+            else _imported(device, needs, pages)
         )
         closer.callback(_free, device, memory, pages)
         call("vkBindBufferMemory", device.handle, self.handle, memory, 0)
@@ -171,29 +173,24 @@ def suitable_types(properties: Sequence[int], allowed: int, wishes: Sequence[int
 
 
 def _allocate(
-    device: Device, needs: Handle, use: Use, allowed: int = -1, imported: tuple[Handle, int] | None = None
+    device: Device, nbytes: int, allowed: int, wishes: Sequence[int], *extensions: Handle
 ) -> tuple[Handle, int]:
     """From the first memory type that suits and has room; with that type's properties."""
     offered = vk.vkGetPhysicalDeviceMemoryProperties(device.physical.handle)
     kinds, failure = offered.memoryTypes[0 : offered.memoryTypeCount], "it has no suitable memory"
-    wishes = (_MAPPED,) if imported else use.value
-    for index in suitable_types(
-        [kind.propertyFlags for kind in kinds], needs.memoryTypeBits & allowed, wishes
-    ):
-        info = vk.VkMemoryAllocateInfo(
-            allocationSize=imported[1] if imported else needs.size, memoryTypeIndex=index
-        )
-        chain(info, *(imported or ())[:1])
+    for index in suitable_types([kind.propertyFlags for kind in kinds], allowed, wishes):
+        info = vk.VkMemoryAllocateInfo(allocationSize=nbytes, memoryTypeIndex=index)
+        chain(info, *extensions)
         memory = ffi.new("VkDeviceMemory*")
         try:
-            if needs.size > (room := offered.memoryHeaps[kinds[index].heapIndex].size):
+            if nbytes > (room := offered.memoryHeaps[kinds[index].heapIndex].size):
                 raise DeviceMemoryError(f"it has {room >> 20:,} MiB; try fp16 or a smaller input")
             call("vkAllocateMemory", device.handle, ffi.addressof(info), NULL, memory)
         except DeviceMemoryError as error:
             failure = str(error)
         else:
             return memory[0], kinds[index].propertyFlags
-    raise DeviceMemoryError(f"cannot allocate {needs.size:,} bytes on {device.physical.gpu.name}: {failure}")
+    raise DeviceMemoryError(f"cannot allocate {nbytes:,} bytes on {device.physical.gpu.name}: {failure}")
 
 
 def _imported(device: Device, needs: Handle, pages: mmap.mmap) -> tuple[Handle, int]:
@@ -208,8 +205,8 @@ def _imported(device: Device, needs: Handle, pages: mmap.mmap) -> tuple[Handle, 
     ask(device.handle, _HOST_ALLOCATION, address, ffi.addressof(answer))  # a failure leaves no type allowed
     info = vk.VkImportMemoryHostPointerInfoEXT(handleType=_HOST_ALLOCATION)
     info.pHostPointer = address
-    allowed = answer.memoryTypeBits if needs.size <= len(pages) else 0
-    return _allocate(device, needs, Use.HOST_READS, allowed, (info, len(pages)))
+    allowed = needs.memoryTypeBits & answer.memoryTypeBits if needs.size <= len(pages) else 0
+    return _allocate(device, len(pages), allowed, [_MAPPED], info)
 
 
 def _free(device: Device, memory: Handle, pages: mmap.mmap | None) -> None:

@@ -12,7 +12,7 @@ from netlap_engine.formats import lowering
 from netlap_engine.formats.ncnn.context import AUTOMATIC, Context
 from netlap_engine.formats.ncnn.param import MAX_RANK
 from netlap_engine.graph import format_shape
-from netlap_engine.weights import Weight
+from netlap_engine.weights import Weight, as_weight
 
 
 def permutations(rank: int) -> list[tuple[int, ...]]:
@@ -25,7 +25,7 @@ def memory_data(layer: Context) -> str:
     if min(shape) < 1:
         raise ModelError(f"its shape is {format_shape(shape)}")
     if layer.entry.outputs[0] in layer.token_ids:
-        ids = layer.cursor.integers(shape, "<i4") or lowering.as_weight(np.zeros(shape, np.int32))
+        ids = layer.cursor.integers(shape, "<i4") or as_weight(np.zeros(shape, np.int32))
         return layer.constant(ids)
     take = layer.cursor.raw if layer.choice(21, "load type", (0, 1), 1) else layer.cursor.tagged
     return layer.graph.add(ops.Constant(shape), weights={"value": take((math.prod(shape),))})
