@@ -17,6 +17,7 @@ _PORTABLE_SIDES = (16, 32, 64, 128)
 _MATRIX_SIDES = (16, 32, 48, 64, 96, 128, 144, 192)
 _STEPS = (2, 4, 8, 16, 32)
 _SMALL_GPU_CORES = 8
+_UNROLLED_PRODUCTS = 512  # of a thread; on Hopper, more gain under 1%
 CORE_REGISTERS = 65536
 
 
@@ -97,7 +98,7 @@ class Tiling:
             "SHARED_VECTORS": self.staged_vectors(problem),
         }
         if not self.matrix:
-            return {**common, "THREAD_ROWS": self.unit_rows, "THREAD_QUADS": self.unit_filters // 4}
+            return {**common, **self._of_a_thread(_is_small(limits))}
         return {
             **common,
             **matrix_sizes(self.matrix),
@@ -108,6 +109,16 @@ class Tiling:
             "TWO_AREAS": self.areas > 1,
             # On Hopper it saves 0.4 us, but costs 3 us where a third workgroup then no longer fits on a core.
             "FETCH_EARLY": self.tiles(problem) * self.split <= 2 * limits.cores,
+        }
+
+    def _of_a_thread(self, is_small: bool) -> Constants:
+        sums, slice_depth = self.unit_rows * self.unit_filters, self.step * self.vector // 4 // self.slices
+        finishes_one_quad = sums <= 4 * self.slices
+        return {
+            "THREAD_ROWS": self.unit_rows,
+            "THREAD_QUADS": self.unit_filters // 4,
+            "UNROLL": 1 if is_small else min(slice_depth, _UNROLLED_PRODUCTS // (4 * sums)),
+            "FETCH_EARLY": finishes_one_quad and not is_small,
         }
 
 
@@ -137,8 +148,7 @@ def longest_run(quads: int, limits: Limits) -> int:
 
 @functools.cache
 def allowed(limits: Limits, precision: str) -> tuple[Tiling, ...]:
-    """Small GPUs have few registers, and compilers that take long over unrolled code."""
-    is_small = limits.cores <= _SMALL_GPU_CORES
+    is_small = _is_small(limits)
     found = (
         _on_matrices(limits, is_small) if uses_matrices(limits, precision) else _portable(precision, is_small)
     )
@@ -153,6 +163,11 @@ def allowed(limits: Limits, precision: str) -> tuple[Tiling, ...]:
         and (each.rows + each.filters) * each.step <= most_fetches * each.threads
         and (each.shared_vectors + 1) * VECTOR_BYTES <= limits.shared_bytes
     )
+
+
+def _is_small(limits: Limits) -> bool:
+    """Such GPUs have few registers, and compilers that take long over unrolled code."""
+    return limits.cores <= _SMALL_GPU_CORES
 
 
 def _portable(precision: str, is_small: bool) -> Iterator[Tiling]:

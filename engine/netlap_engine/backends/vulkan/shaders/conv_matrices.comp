@@ -13,7 +13,6 @@ layout(constant_id = 63) const uint SUBGROUP_DOWN = 1;
 layout(constant_id = 64) const uint SUBGROUP_ACROSS = 1;
 layout(constant_id = 65) const uint SLICES = 1;
 layout(constant_id = 67) const bool TWO_AREAS = false;  // a step is then staged while the one before is multiplied
-layout(constant_id = 66) const bool FETCH_EARLY = false;  // bias and residual before the first step; it costs registers
 
 layout(binding = 6) queuefamilycoherent buffer Partials { vec4 partials[]; };  // [row][corner][share][quad]
 layout(binding = 7) queuefamilycoherent buffer Arrivals { uint arrivals[]; };  // for each tile; 0 between runs
@@ -65,23 +64,6 @@ void stage_sums(uint pass) {
 
 uint partial_slot(Cell cell, uint corner, uint share) {
     return ((cell.row * CORNERS + corner) * SPLIT + share) * QUADS + cell.quad;
-}
-
-// Where PASS_QUADS divides THREADS, a thread finishes the same filters in every turn of a pass.
-const uint BIAS_TURNS = THREADS % PASS_QUADS == 0 ? PASS_TURNS : 1;
-vec4 own_biases[TURNS / BIAS_TURNS];
-uvec4 own_residuals[TURNS];
-
-void fetch_epilogue(Tile tile) {
-    [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
-        Cell cell = cell_in_turn(tile, turn);
-        if (turn % BIAS_TURNS == 0) own_biases[turn / BIAS_TURNS] = load_bias(min(cell.quad, QUADS - 1));
-        own_residuals[turn] = cell.exists ? load_residual(cell.row, cell.quad) : uvec4(0);
-    }
-}
-
-void finish_turn(Cell cell, uint turn, vec4 total) {
-    finish_with(cell.row, cell.quad, total, own_biases[turn / BIAS_TURNS], own_residuals[turn]);
 }
 
 // Finishes the tile, or if its depth is shared with other workgroups, publishes this one's part.

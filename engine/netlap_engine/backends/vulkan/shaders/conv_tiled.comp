@@ -9,6 +9,7 @@
 
 layout(constant_id = 60) const uint THREAD_ROWS = 4;
 layout(constant_id = 61) const uint THREAD_QUADS = 1;
+layout(constant_id = 62) const uint UNROLL = 1;  // divides SLICE_DEPTH; slots are then read while others are multiplied
 
 const uint THREADS_DOWN = TILE_ROWS / THREAD_ROWS, THREADS_ACROSS = TILE_QUADS / THREAD_QUADS;
 const uint SLICES = THREADS / (THREADS_DOWN * THREADS_ACROSS);
@@ -85,10 +86,11 @@ void finish_from_registers(Tile tile) {
 }
 
 void add_slices_and_finish(Tile tile) {
+    if (!FETCH_EARLY) fetch_epilogue(tile);
     [[unroll]] for (uint n = 0; n < THREAD_ROWS * THREAD_QUADS; n++)
         staged[sum_slot(slice(), own_line(n / THREAD_QUADS), own_column(n % THREAD_QUADS))] = to_bits(sums[n]);
     barrier();
-    for (uint turn = 0; turn < TURNS; turn++) {
+    [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
         Cell cell = cell_in_turn(tile, turn);
         if (!cell.exists) continue;
         vec4 largest = vec4(0.0);
@@ -98,7 +100,7 @@ void add_slices_and_finish(Tile tile) {
                 total += from_bits(staged[sum_slot(s, corner * CORNER_LINES + cell.line, cell.column)]);
             largest = over_corners(corner, largest, value_in(cell, total));
         }
-        finish(cell.row, cell.quad, largest);
+        finish_turn(cell, turn, largest);
     }
 }
 
@@ -108,12 +110,14 @@ void main() {
 
     begin_lines(tile);
     fetch(tile, 0);
+    if (FETCH_EARLY) fetch_epilogue(tile);
     [[dont_unroll]] for (uint step = 0; step < STEPS; step++) {
         receive(tile, step);
         stage_step();
         if (step + 1 < STEPS) fetch(tile, step + 1);
         barrier();
-        for (uint k = 0; k < SLICE_DEPTH; k++) multiply(slice() * SLICE_DEPTH + k);
+        for (uint k = 0; k < SLICE_DEPTH; k += UNROLL)
+            [[unroll]] for (uint i = 0; i < UNROLL; i++) multiply(slice() * SLICE_DEPTH + k + i);
         barrier();
     }
 

@@ -25,6 +25,7 @@ layout(constant_id = 56) const uint SHARED_VECTORS = 1;
 layout(constant_id = 57) const uint CORNERS = 1;  // 4 with pooling
 layout(constant_id = 58) const bool PICKS = false;
 layout(constant_id = 59) const uint NORM = 0;  // rows are then whole vectors long, and SPLIT is 1
+layout(constant_id = 47) const bool FETCH_EARLY = false;  // bias and residual before the first step; it costs registers
 layout(constant_id = 48) const uint PASSES = 1;  // over the tile's filters, if shared memory cannot hold all sums
 layout(constant_id = 49) const float EPSILON = 0.0;
 const uint NO_NORM = 0, LAYER_NORM = 1, RMS_NORM = 2;
@@ -173,4 +174,21 @@ vec4 value_in(Cell cell, Sums sums) {
 Cell cell_in_turn(Tile tile, uint turn) {
     uint index = turn % PASS_TURNS * THREADS + thread_index();
     return find_cell(tile, index / PASS_QUADS, turn / PASS_TURNS * PASS_QUADS + index % PASS_QUADS);
+}
+
+// Where PASS_QUADS divides THREADS, a thread finishes the same filters in every turn of a pass.
+const uint BIAS_TURNS = THREADS % PASS_QUADS == 0 ? PASS_TURNS : 1;
+vec4 own_biases[TURNS / BIAS_TURNS];
+uvec4 own_residuals[TURNS];
+
+void fetch_epilogue(Tile tile) {
+    [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
+        Cell cell = cell_in_turn(tile, turn);
+        if (turn % BIAS_TURNS == 0) own_biases[turn / BIAS_TURNS] = load_bias(min(cell.quad, QUADS - 1));
+        own_residuals[turn] = cell.exists ? load_residual(cell.row, cell.quad) : uvec4(0);
+    }
+}
+
+void finish_turn(Cell cell, uint turn, vec4 total) {
+    finish_with(cell.row, cell.quad, total, own_biases[turn / BIAS_TURNS], own_residuals[turn]);
 }
