@@ -12,9 +12,9 @@ from netlap.results.summary import Result, summarise
 
 RESULTS = Path(__file__).resolve().parents[1] / "results"
 PAGE = RESULTS / "report.html"
-# One sweep for each machine, so that its engines are compared within one run. A report would give each engine
-# its best time over several files, and make each of netlap's builds a device of its own.
-REPORTED = ("epyc-zoo", "zen5-zoo", "h200-zoo")
+# One sweep for each machine and network, so that its engines are compared within one run. A report would give
+# each engine its best time over several files, and make each of netlap's builds a device of its own.
+REPORTED = ("epyc-zoo", "zen5-zoo", "h200-zoo", "h200-zoo-rest")
 PLOTTED = ["model=darknet53,resnet50", "precision=fp32"]
 PLOTS_OF_A_KIND = 2  # plots are most of the page's size
 
