@@ -42,8 +42,11 @@ def compile_drawing(network, graph, gpu, **options):
     return network.compile(gpu, **options)
 
 
-@pytest.mark.parametrize("mode", [pytest.param("board", marks=pytest.mark.slow), "matrices"])
-def test_tuned_tiles_are_right_and_remembered(gpu, monkeypatch, network, rivals_win, mode):
+@pytest.mark.parametrize(
+    ("mode", "rivals"), [pytest.param("board", 5, marks=pytest.mark.slow), ("matrices", 2)]
+)
+def test_tuned_tiles_are_right_and_remembered(gpu, monkeypatch, network, rivals_win, mode, rivals):
+    """The rivals are two other tilings and, for the portable shader, all three reading through images."""
     precision, limits = MODES[mode]
     monkeypatch.setenv("NETLAP_VULKAN_LIMITS", limits)
     monkeypatch.setattr(costs, "_RANKS_TO_TUNE", (1, 9))
@@ -55,7 +58,7 @@ def test_tuned_tiles_are_right_and_remembered(gpu, monkeypatch, network, rivals_
         assert_right(runner, graph, precision)
     wanted = {"tuned": True, "tuned_shapes": 1, "tuned_now": 1, "tuning_rejected": 0}
     assert wanted.items() <= runner.settings.details.items()
-    assert reports == sorted(reports) and reports[-1] == (6, 6)
+    assert reports == sorted(reports) and reports[-1] == (3 * rivals, 3 * rivals)
 
     reports.clear()
     with compile_drawing(network, graph, gpu, **options) as again:
